@@ -1,0 +1,8 @@
+//go:build !linux
+
+package testserver
+
+import "syscall"
+
+// dieWithParent does nothing: only Linux can signal a child when its parent dies.
+func dieWithParent(*syscall.SysProcAttr, syscall.Signal) {}
