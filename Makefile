@@ -1,0 +1,56 @@
+MODULES  := $(patsubst %/go.mod,%,$(wildcard ./go.mod examples/go.mod bench/go.mod))
+TOOLS    := $(CURDIR)/.tools
+FUZZTIME ?= 30s
+
+LINT_VERSION := v2.12.2
+LINT         := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+# Tests start real servers, so only two packages run at a time.
+GOTEST := go test -race -p 2 -timeout 20m
+
+# in-modules runs a command in every module, and fails at the end if any run did.
+in-modules = @status=0; for module in $(MODULES); do \
+	echo "==> $$module: $(1)"; (cd $$module && $(1)) || status=1; done; exit $$status
+
+.PHONY: build test test-deps test-servers lint demo soak fuzz bench dist
+
+build:
+	$(call in-modules,go build -o /dev/null ./...)
+
+test: test-deps
+	$(call in-modules,$(GOTEST) ./...)
+
+test-deps:
+	@scripts/install-test-deps
+
+# The packages that talk to Redis, against Redis 8 and Valkey.
+test-servers: test-deps .tools/redis/bin/redis-server .tools/valkey/bin/valkey-server
+	LARDER_TEST_REDIS_SERVER="$(TOOLS)/redis/bin/redis-server" $(GOTEST) . ./lock ./writebehind
+	LARDER_TEST_REDIS_SERVER="$(TOOLS)/valkey/bin/valkey-server" $(GOTEST) . ./lock ./writebehind
+
+.tools/redis/bin/redis-server:
+	@scripts/conda-install "$(TOOLS)/redis" 'redis-server=8'
+
+.tools/valkey/bin/valkey-server:
+	@scripts/conda-install "$(TOOLS)/valkey" valkey-server
+
+lint: $(LINT)
+	$(call in-modules,'$(CURDIR)/$(LINT)' run --allow-serial-runners --config '$(CURDIR)/.golangci.yml' ./...)
+
+$(LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+demo:
+	cd examples && go run ./catalog/demo
+
+soak: test-deps
+	go test ./internal/checker -run TestSoak -soak -timeout 60m -v
+
+fuzz:
+	@scripts/fuzz $(FUZZTIME)
+
+bench:
+	cd bench && go run .
+
+dist:
+	@scripts/dist
