@@ -1,0 +1,93 @@
+// Package ref defines the text that names what to invalidate.
+//
+//	product:42    one key of a cache, with all its variants
+//	#category:7   a tag
+//	*product      a whole cache
+package ref
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+const (
+	// MaxLen is the longest Ref, in bytes.
+	MaxLen = 4096
+
+	// Everything covers every cache of a namespace. Only Larder writes it, when
+	// it has lost track of what exactly to invalidate; Check refuses it.
+	Everything = "*"
+
+	maxNameLen = 64
+)
+
+// ErrLimit is wrapped by every error about a stated limit of size or depth.
+var ErrLimit = errors.New("over the limit")
+
+// Key returns the Ref of one key.
+func Key(cache, id string) string { return cache + ":" + id }
+
+// Tag returns the Ref of a tag.
+func Tag(name string) string { return "#" + name }
+
+// Clear returns the Ref of a whole cache.
+func Clear(cache string) string { return "*" + cache }
+
+// IsTag reports whether text names a tag.
+func IsTag(text string) bool { return strings.HasPrefix(text, "#") }
+
+// IsClear reports whether text names a whole cache, or is Everything.
+func IsClear(text string) bool { return strings.HasPrefix(text, "*") }
+
+// SplitKey returns the cache and id of a Ref that names a key.
+func SplitKey(text string) (cache, id string, ok bool) {
+	if IsTag(text) || IsClear(text) {
+		return "", "", false
+	}
+	return strings.Cut(text, ":")
+}
+
+// Check returns why text is not a Ref, or nil. The error does not quote ids or
+// tags, which may be personal data.
+func Check(text string) error {
+	switch {
+	case len(text) > MaxLen:
+		return fmt.Errorf("a Ref of %d bytes is %w of %d", len(text), ErrLimit, MaxLen)
+	case text == "":
+		return errors.New("the Ref is empty")
+	case text == "#":
+		return errors.New("the tag has no name")
+	case IsTag(text):
+		return nil
+	}
+	cache, _, isKey := SplitKey(text)
+	if IsClear(text) {
+		cache = text[1:]
+	} else if !isKey {
+		return errors.New("not a Ref: write cache:id for a key, #name for a tag or *cache for a whole cache")
+	}
+	if err := CheckName(cache); err != nil {
+		return fmt.Errorf("the cache name in the Ref %w", err)
+	}
+	return nil
+}
+
+// CheckName returns why name cannot name a cache or a namespace, or nil. The
+// error completes a sentence whose subject is the name.
+func CheckName(name string) error {
+	if name == "" {
+		return errors.New("is empty")
+	}
+	if len(name) > maxNameLen {
+		return fmt.Errorf("is longer than %d bytes", maxNameLen)
+	}
+	for _, r := range name {
+		switch {
+		case 'a' <= r && r <= 'z', 'A' <= r && r <= 'Z', '0' <= r && r <= '9', strings.ContainsRune("_./-", r):
+		default:
+			return fmt.Errorf("contains %q; use letters, digits and _ . / -", r)
+		}
+	}
+	return nil
+}
