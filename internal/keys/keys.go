@@ -1,0 +1,161 @@
+// Package keys turns typed cache keys into text and back.
+//
+// A key is an integer, a string, a bool, a text marshaler, or a struct of
+// those, which flattens into a list of parts. Parts tagged `larder:"variant"`
+// make up the variant and the others the id. A lone part stands as it is;
+// several are joined by ':', with '%' written as %25 and ':' as %3A.
+//
+// Errors name fields and types, never the key, which may be personal data.
+package keys
+
+import (
+	"encoding"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"unsafe"
+)
+
+// An Encoder encodes keys of one type. It is safe for concurrent use.
+type Encoder[K comparable] struct {
+	id, variant []part
+	hasText     bool
+	shape       string
+	decodeErr   error
+}
+
+// New returns the Encoder for K, or an error that names the field that has no
+// unambiguous text.
+func New[K comparable]() (*Encoder[K], error) {
+	parts, err := flatten(nil, part{typ: reflect.TypeFor[K]()})
+	if err != nil {
+		return nil, err
+	}
+	e := &Encoder[K]{}
+	shapes := make([]string, len(parts))
+	for i, p := range parts {
+		kind := p.kind.String()
+		if p.text {
+			name, _, _ := strings.Cut(p.typ.Name(), "[") // type arguments spell out import paths
+			kind = "text(" + name + ")"
+			e.hasText = true
+			if e.decodeErr == nil && !reflect.PointerTo(p.typ).Implements(unmarshalerType) {
+				e.decodeErr = fmt.Errorf("%s has MarshalText but no UnmarshalText", &p)
+			}
+		}
+		if p.variant {
+			kind += " " + variantTag
+			e.variant = append(e.variant, p)
+		} else {
+			e.id = append(e.id, p)
+		}
+		shapes[i] = strings.TrimSpace(p.name + " " + kind)
+	}
+	e.shape = strings.Join(shapes, "; ")
+	return e, nil
+}
+
+// HasVariants reports whether any part belongs to the variant.
+func (e *Encoder[K]) HasVariants() bool { return len(e.variant) > 0 }
+
+// Shape describes the parts: their names, kinds, order and variant flags.
+func (e *Encoder[K]) Shape() string { return e.shape }
+
+// Encode returns the text of key. It fails only if a MarshalText does.
+func (e *Encoder[K]) Encode(key K) (id, variant string, err error) {
+	// What a method is called on escapes to the heap. Giving MarshalText a copy
+	// keeps key itself on the stack, so other key types do not pay for that.
+	var heap unsafe.Pointer
+	if e.hasText {
+		heap = unsafe.Pointer(new(key))
+	}
+	if id, err = join(e.id, unsafe.Pointer(&key), heap); err != nil {
+		return "", "", err
+	}
+	if variant, err = join(e.variant, unsafe.Pointer(&key), heap); err != nil {
+		return "", "", err
+	}
+	return id, variant, nil
+}
+
+// join encodes parts of the key that both stack and heap point to.
+func join(parts []part, stack, heap unsafe.Pointer) (string, error) {
+	if len(parts) == 0 {
+		return "", nil
+	}
+	escape := len(parts) > 1
+	if p := &parts[0]; !escape && !p.text && p.kind == reflect.String {
+		return *(*string)(unsafe.Add(stack, p.offset)), nil
+	}
+	buf := make([]byte, 0, 256)
+	for i := range parts {
+		if i > 0 {
+			buf = append(buf, ':')
+		}
+		switch p := &parts[i]; {
+		case p.text:
+			text, err := p.pointer(heap).Interface().(encoding.TextMarshaler).MarshalText()
+			if err != nil {
+				return "", fmt.Errorf("%s: MarshalText: %w", p, err)
+			}
+			buf = appendText(buf, text, escape)
+		case p.kind == reflect.String:
+			buf = appendText(buf, *(*string)(unsafe.Add(stack, p.offset)), escape)
+		default:
+			buf = appendScalar(buf, p.kind, unsafe.Add(stack, p.offset))
+		}
+	}
+	return string(buf), nil
+}
+
+// pointer returns the address of the part within key. Unlike Value.Field, it
+// gives full access to unexported fields.
+func (p *part) pointer(key unsafe.Pointer) reflect.Value {
+	return reflect.NewAt(p.typ, unsafe.Add(key, p.offset))
+}
+
+func appendText[T string | []byte](buf []byte, text T, escape bool) []byte {
+	if !escape {
+		return append(buf, text...)
+	}
+	for i := range len(text) {
+		switch c := text[i]; c {
+		case '%':
+			buf = append(buf, "%25"...)
+		case ':':
+			buf = append(buf, "%3A"...)
+		default:
+			buf = append(buf, c)
+		}
+	}
+	return buf
+}
+
+// appendScalar appends the bool or integer that at points to.
+func appendScalar(buf []byte, kind reflect.Kind, at unsafe.Pointer) []byte {
+	switch kind {
+	case reflect.Bool:
+		return strconv.AppendBool(buf, *(*bool)(at))
+	case reflect.Int:
+		return strconv.AppendInt(buf, int64(*(*int)(at)), 10)
+	case reflect.Int8:
+		return strconv.AppendInt(buf, int64(*(*int8)(at)), 10)
+	case reflect.Int16:
+		return strconv.AppendInt(buf, int64(*(*int16)(at)), 10)
+	case reflect.Int32:
+		return strconv.AppendInt(buf, int64(*(*int32)(at)), 10)
+	case reflect.Int64:
+		return strconv.AppendInt(buf, *(*int64)(at), 10)
+	case reflect.Uint8:
+		return strconv.AppendUint(buf, uint64(*(*uint8)(at)), 10)
+	case reflect.Uint16:
+		return strconv.AppendUint(buf, uint64(*(*uint16)(at)), 10)
+	case reflect.Uint32:
+		return strconv.AppendUint(buf, uint64(*(*uint32)(at)), 10)
+	case reflect.Uint64:
+		return strconv.AppendUint(buf, *(*uint64)(at), 10)
+	default: // uint and uintptr, which have the same size
+		return strconv.AppendUint(buf, uint64(*(*uint)(at)), 10)
+	}
+}
