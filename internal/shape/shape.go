@@ -59,8 +59,7 @@ func (d *describer) ref(t reflect.Type) string {
 }
 
 func (d *describer) define(t reflect.Type) string {
-	name, _, _ := strings.Cut(t.Name(), "[") // type arguments spell out import paths
-	formats := marshalFormats(t)
+	name, formats := baseName(t), marshalFormats(t)
 	switch std := isStandard(t.PkgPath()); {
 	case std && (formats != "" || t.Kind() == reflect.Interface):
 		return t.PkgPath() + "." + name
@@ -71,6 +70,12 @@ func (d *describer) define(t reflect.Type) string {
 	default:
 		return d.structure(t)
 	}
+}
+
+// baseName leaves out type arguments, which spell out import paths.
+func baseName(t reflect.Type) string {
+	name, _, _ := strings.Cut(t.Name(), "[")
+	return name
 }
 
 func (d *describer) structure(t reflect.Type) string {
@@ -87,6 +92,12 @@ func (d *describer) structure(t reflect.Type) string {
 		return "chan[" + d.ref(t.Elem()) + "]"
 	case reflect.Struct:
 		return "struct{" + strings.Join(d.fields(t), "; ") + "}"
+	case reflect.Interface:
+		// Listing the methods would make the linker keep every method of the program.
+		if t.NumMethod() == 0 {
+			return "any"
+		}
+		return "interface " + baseName(t)
 	default:
 		return t.Kind().String()
 	}
