@@ -17,6 +17,7 @@ var (
 		"redis": "redis", "valkey": "redis", "rediss": "rediss", "valkeys": "rediss", "unix": "unix",
 	}
 	schemePrefix = regexp.MustCompile(`^([A-Za-z][A-Za-z0-9+.-]*)://`)
+	pastedPrefix = regexp.MustCompile(`(?i)^[^@?/]*[\s="']((redis|valkey)s?|unix)://`)
 	dotNetOption = regexp.MustCompile(`(?i)^[^/?@]*,\s*(password|ssl|abortConnect)\s*=`)
 	databasePath = regexp.MustCompile(`^/*(\d{1,9}/*)?$`)
 
@@ -42,7 +43,7 @@ func split(raw string) (*url.URL, url.Values, error) {
 	_, path, _ := strings.Cut(location, "/")
 	switch {
 	case dotNetOption.MatchString(rest):
-		return nil, nil, errors.New("comma-separated options are the StackExchange.Redis format; write rediss://:PASSWORD@HOST:PORT")
+		return nil, nil, errors.New("comma-separated options are the StackExchange.Redis format; write rediss://:PASSWORD@HOST:PORT, and ',' in a password as %2C")
 	case strings.Contains(rest, "#"):
 		return nil, nil, errors.New("it contains a raw '#'; write '#' in a password as %23")
 	case strings.Contains(path, "@/"), scheme != "unix" && strings.Contains(path, "@"):
@@ -75,6 +76,8 @@ func cutScheme(raw string) (scheme, rest string, err error) {
 		return "", "", fmt.Errorf("it is longer than %d bytes", maxLength)
 	case strings.IndexAny(raw, "\"'`“‘") == 0:
 		return "", "", errors.New("it is wrapped in quotes; remove them")
+	case pastedPrefix.MatchString(raw):
+		return "", "", errors.New("text comes before the scheme, such as a variable's name or a command; remove it")
 	}
 	match := schemePrefix.FindStringSubmatch(raw)
 	if match == nil {
