@@ -1,0 +1,16 @@
+// Package outbox invalidates caches for every change that PostgreSQL commits,
+// whichever program made it and whatever crashed afterwards.
+//
+// The transaction that changes a row also writes the row's Ref to a table, the
+// outbox, so that both commit or neither does. A [Relay] publishes the Refs, and
+// removes them once Redis has acknowledged that.
+//
+// There are two ways into the outbox. [Install] puts triggers on a table, which
+// cover every writer. [Transact] and [Enqueue] take Refs from Go code, and
+// Transact also invalidates them as soon as it has committed, so that the writer
+// reads its own write.
+//
+// [ReadStatus] and [ReadBacklog] tell whether the triggers are sound and the
+// relay keeps up. Everything except RelayConfig.Notify works through a pooler in
+// transaction mode.
+package outbox

@@ -1,0 +1,128 @@
+package outbox
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/larder-cache/larder/internal/ref"
+)
+
+// A function supplies the expressions in the body of a trigger function; see
+// sql/function.sql. Queries rename the user's columns to c0, c1 and so on, so
+// that no name of theirs collides with one of ours.
+type function struct{ definition }
+
+// A target is one Ref of a row: a prefix followed by the values of columns.
+type target struct {
+	prefix  string
+	columns []string
+}
+
+func (f function) targets() []target {
+	var targets []target
+	if f.Cache != "" {
+		targets = append(targets, target{ref.Key(f.Cache, ""), f.Key})
+	}
+	for _, tag := range f.Tags {
+		prefix := ref.Tag(tag.Name)
+		if len(tag.Columns) > 0 {
+			prefix += ":"
+		}
+		targets = append(targets, target{prefix, tag.Columns})
+	}
+	return targets
+}
+
+// expression returns the SQL that builds the Ref that Go builds for the same
+// values. NULL counts as empty text. A value is cut where it is already too long
+// for a Ref, which keeps the array within what PostgreSQL can store.
+func (t target) expression(value func(column string) string) string {
+	parts := mapped(t.columns, func(column string) string {
+		text := fmt.Sprintf("left(%s::text, %d)", value(column), ref.MaxLen)
+		if len(t.columns) > 1 {
+			return "replace(replace(" + text + ", '%', '%25'), ':', '%3A')"
+		}
+		return text
+	})
+	if len(parts) == 0 {
+		return quoteText(t.prefix) + "::text"
+	}
+	return "concat(" + quoteText(t.prefix) + ", " + strings.Join(parts, ", ':', ") + ")"
+}
+
+func field(record string) func(column string) string {
+	return func(column string) string { return record + "." + quoteName(column) }
+}
+
+func (f function) alias(column string) string {
+	return fmt.Sprintf("c%d", slices.Index(f.refColumns(), column))
+}
+
+// WideRef is what the function writes when it cannot name the rows.
+func (f function) WideRef() string { return f.wideRef() }
+
+// RefsOf returns an array of the Refs of a record.
+func (f function) RefsOf(record string) string {
+	return "ARRAY[" + list(f.targets(), func(t target) string { return t.expression(field(record)) }) + "]"
+}
+
+// Image returns the watched values of a record as one text, because types such
+// as json have no equality and others call different values equal.
+func (f function) Image(record string) string {
+	return "ROW(" + list(f.allColumns(), field(record)) + ")::text"
+}
+
+// Rows returns a query for the columns of Refs in a transition table, after any extra ones.
+func (f function) Rows(transitionTable string, extra ...string) string {
+	columns := mapped(f.refColumns(), func(c string) string { return field("r")(c) + " AS " + f.alias(c) })
+	return "SELECT " + strings.Join(append(extra, columns...), ", ") + " FROM " + transitionTable + " r"
+}
+
+// UpdatedRows is Rows for the old and new versions of the rows that an UPDATE counts.
+func (f function) UpdatedRows() string {
+	if len(f.Watch) == 0 {
+		return f.Rows("old_rows") + " UNION ALL " + f.Rows("new_rows")
+	}
+	// The key may repeat or change, so versions are paired by their position.
+	// PostgreSQL never runs a FULL JOIN as a nested loop, whatever size it planned for.
+	extra := []string{"row_number() OVER () AS place", f.Image("r") + " AS image"}
+	names := append([]string{"place"}, mapped(f.refColumns(), f.alias)...)
+	side := func(alias string) string { return list(names, func(name string) string { return alias + "." + name }) }
+	return fmt.Sprintf("SELECT v.* FROM (%s) o FULL JOIN (%s) n USING (place), "+
+		"LATERAL (VALUES (%s), (%s)) v (%s) WHERE o.image IS DISTINCT FROM n.image",
+		f.Rows("old_rows", extra...), f.Rows("new_rows", extra...), side("o"), side("n"), strings.Join(names, ", "))
+}
+
+// FewRefs returns a query for the Refs of rows that is quick to start, and may repeat them.
+func (f function) FewRefs(rows string) string {
+	refs := list(f.targets(), func(t target) string { return t.expression(f.alias) })
+	if len(f.targets()) > 1 {
+		refs = "unnest(ARRAY[" + refs + "])"
+	}
+	return "SELECT " + refs + " FROM (" + rows + ") changed"
+}
+
+// ManyRefs returns a query for the distinct Refs of rows.
+func (f function) ManyRefs(rows string) string {
+	queries := mapped(f.targets(), func(t target) string {
+		if len(t.columns) == 0 {
+			return "SELECT " + t.expression(nil) + " WHERE EXISTS (SELECT FROM changed)"
+		}
+		columns := slices.Compact(slices.Sorted(slices.Values(t.columns)))
+		return "SELECT " + t.expression(f.alias) + " FROM (SELECT DISTINCT " + list(columns, f.alias) + " FROM changed) d"
+	})
+	return "WITH changed AS (" + rows + ") " + strings.Join(queries, " UNION ALL ")
+}
+
+func mapped[T any](items []T, text func(T) string) []string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = text(item)
+	}
+	return texts
+}
+
+func list[T any](items []T, text func(T) string) string {
+	return strings.Join(mapped(items, text), ", ")
+}
