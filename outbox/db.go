@@ -82,6 +82,26 @@ func (e setupError) Unwrap() error { return e.error }
 
 func setupErrorf(text string, args ...any) error { return setupError{fmt.Errorf(text, args...)} }
 
+// SQLSTATE codes that get an explanation.
+const (
+	undefinedTable   = "42P01"
+	lockNotAvailable = "55P03"
+)
+
+// A stateError is an error from PostgreSQL, through any of the usual drivers.
+type stateError interface {
+	error
+	SQLState() string
+}
+
+// sqlState returns the SQLSTATE code of err, or "".
+func sqlState(err error) string {
+	if stateErr, ok := errors.AsType[stateError](err); ok {
+		return stateErr.SQLState()
+	}
+	return ""
+}
+
 // isInstalled reports whether the outbox exists, and refuses one of another format.
 func isInstalled(ctx context.Context, q querier) (bool, error) {
 	// Unlike to_regclass, the catalogs answer a role that has no rights on the schema.

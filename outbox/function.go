@@ -36,10 +36,11 @@ func (f function) targets() []target {
 
 // expression returns the SQL that builds the Ref that Go builds for the same
 // values. NULL counts as empty text. A value is cut where it is already too long
-// for a Ref, which keeps the array within what PostgreSQL can store.
+// for a Ref, which keeps the array within what PostgreSQL can store. Columns of
+// different collations could not be combined without naming one.
 func (t target) expression(value func(column string) string) string {
 	parts := mapped(t.columns, func(column string) string {
-		text := fmt.Sprintf("left(%s::text, %d)", value(column), ref.MaxLen)
+		text := fmt.Sprintf(`left(%s::text COLLATE "C", %d)`, value(column), ref.MaxLen)
 		if len(t.columns) > 1 {
 			return "replace(replace(" + text + ", '%', '%25'), ':', '%3A')"
 		}

@@ -2,14 +2,12 @@ package outbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Install creates the outbox if it is missing, and the triggers, for the
@@ -76,8 +74,7 @@ func alter(ctx context.Context, db DB, namespace string, plan func(pgx.Tx) (stri
 		}
 		return tx.Conn().PgConn().Exec(ctx, sql).Close()
 	})
-	const lockNotAvailable = "55P03"
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == lockNotAvailable {
+	if sqlState(err) == lockNotAvailable {
 		return fmt.Errorf("outbox: a long transaction is using the table; nothing was changed, so try again: %w", err)
 	}
 	if err != nil {

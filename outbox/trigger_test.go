@@ -235,3 +235,13 @@ func TestATablesOwnerCanStillAddPartitions(t *testing.T) {
 	db.install(productTrigger)
 	db.expect("BEGIN; SET LOCAL ROLE "+role+"; CREATE TABLE rest PARTITION OF products DEFAULT; INSERT INTO rest VALUES (1); COMMIT", "product:1")
 }
+
+func TestKeyColumnsMayHaveDifferentCollations(t *testing.T) {
+	const schema = `CREATE TABLE words (a text COLLATE "POSIX", b text COLLATE "und-x-icu")`
+	trigger := outbox.Trigger{Table: "words", Cache: "word", Key: []string{"a", "b"}, Watch: []string{"a"}}
+	inBothModes(t, schema, trigger, func(_ *testing.T, db database) {
+		db.expect("INSERT INTO words VALUES ('a', 'b')", "word:a:b")
+		db.expect("UPDATE words SET b = 'c'", "word:a:b", "word:a:c")
+		db.expect("INSERT INTO words SELECT 'a', 'b' FROM generate_series(1, 1500)", "word:a:b")
+	})
+}
