@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+func TestAMistypedCommandLineFails(t *testing.T) {
+	runLarder(t, nil, "rely").fails(`unknown command "rely"`, "relay")
+	runLarder(t, nil, "outbox", "instal").fails(`unknown command "instal"`)
+	runLarder(t, nil, "relay", "--pol", "1s").fails("unknown flag: --pol", "larder relay --help")
+}
+
+func TestVersionComesFromTheLinkerOrTheModule(t *testing.T) {
+	runLarder(t, nil, "version").succeeds("larder version (devel)\n")
+
+	program := filepath.Join(t.TempDir(), "larder")
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags", "-s -w -X main.version=v1.2.3", "-o", program, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for _, arg := range []string{"version", "--version"} {
+		if out, err := exec.Command(program, arg).Output(); err != nil || string(out) != "larder version v1.2.3\n" {
+			t.Errorf("larder %s printed %q, %v", arg, out, err)
+		}
+	}
+}
+
+func TestPrintableEscapesOnlyWhatATerminalWouldActOn(t *testing.T) {
+	for text, want := range map[string]string{
+		`café "42" \ 日本`:   `café "42" \ 日本`,
+		"a\x1b[2Jb\r\n\t":  `a\x1b[2Jb\r\n\t`,
+		"\xff\u009b\u202e": `\xff\u009b\u202e`,
+	} {
+		if got := printable(text); got != want {
+			t.Errorf("printable(%q) = %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestErrorTextKeepsLinesAndHidesPasswords(t *testing.T) {
+	for text, want := range map[string]string{
+		"larder: one\n\ttwo\x07":                 "larder: one\n  two\\a",
+		`bad "redis://u:p@ss@h:1?password=x&a"`:  `larder: bad "redis://u:xxxxx@h:1?password=xxxxx&a"`,
+		"as in postgres://user@localhost:5432/a": "larder: as in postgres://user@localhost:5432/a",
+	} {
+		if got := errorText(errors.New(text)); got != want {
+			t.Errorf("errorText(%q) = %q, want %q", text, got, want)
+		}
+	}
+}
