@@ -109,3 +109,6 @@ func (t Target) tlsConfig(fromURL, given *tls.Config) *tls.Config {
 	config.RootCAs = cmp.Or(config.RootCAs, t.roots)
 	return config
 }
+
+// HasReplicas reports whether the target is of a kind that knows its replicas.
+func (t Target) HasReplicas() bool { return t.cluster != nil || t.sentinel != nil }

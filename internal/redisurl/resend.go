@@ -59,3 +59,7 @@ func (c sentOnce) NoRetry() bool {
 	_, refused := errors.AsType[redis.Error](c.Err())
 	return !refused
 }
+
+// SentOnce wraps a single-node command so that no client sends it again after a
+// network error. Its result is left in cmd.
+func SentOnce(cmd redis.Cmder) redis.Cmder { return sentOnce{cmd} }

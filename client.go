@@ -1,0 +1,177 @@
+package larder
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/redisurl"
+	"github.com/larder-cache/larder/internal/store"
+)
+
+// sweepInterval is how often expired and invalidated local entries are freed.
+const sweepInterval = 30 * time.Second
+
+// Client is a process's connection to one namespace. Make one, build caches on
+// it with New, and Close it at shutdown. It is safe for concurrent use.
+type Client struct {
+	handle
+	node *node.Node
+	cfg  Config
+
+	turns chan struct{} // holds one element for each running loader
+	work  workGroup
+	waits waitGraph
+
+	mu     sync.Mutex // protects caches
+	caches map[string]anyCache
+
+	invalidations atomic.Int64
+	swept         chan struct{} // closed when the sweeper has stopped
+	closeOnce     sync.Once
+}
+
+type handle = node.Handle
+
+// anyCache is what a Client needs of a Cache, whatever its types.
+type anyCache interface {
+	Stats() CacheStats
+	sweep()
+}
+
+// Open returns a Client for the Redis at url, or one that keeps everything in
+// the process if url is "". It waits up to two seconds for Redis and succeeds
+// without it: reads then go to the loaders until Redis answers.
+//
+//	redis://user:password@host:6379/0     one server; rediss:// for TLS
+//	redis://host:6379?cluster=true        Cluster
+//	redis://host:26379?master_name=main   Sentinel
+func Open(url string, cfg Config) (*Client, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if url == "" {
+		return start(cfg, nil)
+	}
+	target, err := redisurl.Parse(url)
+	if err != nil {
+		return nil, fmt.Errorf("larder: %w", err)
+	}
+	if cfg.ReadReplicas && !target.HasReplicas() {
+		return nil, errors.New("larder: Config.ReadReplicas needs a Sentinel or Cluster URL")
+	}
+	return start(cfg, func() store.Config {
+		settings := redisurl.Settings{TLS: cfg.TLS, Credentials: cfg.Credentials, Timeout: max(cfg.Timeout, time.Second)}
+		clients := store.Config{Primary: target.Open(settings), Owned: true}
+		if settings.ReadReplicas = cfg.ReadReplicas; cfg.ReadReplicas {
+			clients.Replicas = target.Open(settings)
+		}
+		return clients
+	})
+}
+
+// NewClient is Open for a go-redis client that the caller owns and closes. The
+// Client keeps one of its connections busy, to follow the log. It refuses a
+// redis.Ring, and a client that reads from replicas.
+func NewClient(rdb redis.UniversalClient, cfg Config) (*Client, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	if cfg.TLS != nil || cfg.Credentials != nil || cfg.ReadReplicas {
+		return nil, errors.New("larder: Config.TLS, Credentials and ReadReplicas are for Open; NewClient uses the client as it is")
+	}
+	if err := store.CheckClient(rdb); err != nil {
+		return nil, fmt.Errorf("larder: %w", err)
+	}
+	return start(cfg, func() store.Config { return store.Config{Primary: rdb} })
+}
+
+// start calls connect, unless it is nil, once nothing else can fail.
+func start(cfg Config, connect func() store.Config) (*Client, error) {
+	settings, err := cfg.forNode()
+	if err != nil {
+		return nil, err
+	}
+	if connect != nil {
+		s := connect()
+		s.Namespace, s.Timeout, s.Secret = cfg.Namespace, cfg.Timeout, settings.Hider.Fingerprint()
+		settings.Store = store.New(s)
+	}
+	n := node.Start(settings)
+	c := &Client{
+		handle: node.NewHandle(n), node: n, cfg: cfg,
+		turns: make(chan struct{}, cfg.MaxLoads), work: newWorkGroup(),
+		caches: map[string]anyCache{}, swept: make(chan struct{}),
+	}
+	go c.sweepForever()
+	return c, nil
+}
+
+// Sync returns once this process has seen every invalidation that was
+// acknowledged, to any process, before the call. Use it when a request must see
+// a write that another instance has just made.
+func (c *Client) Sync(ctx context.Context) error {
+	err := c.node.Sync(ctx)
+	if err != nil && !errors.Is(err, ErrClosed) {
+		return fmt.Errorf("larder: sync: %w", err)
+	}
+	return err
+}
+
+// Close waits until loads, refreshes and writes have ended or ctx has, makes a
+// last attempt at pending invalidations, and stops the Client. Later calls do
+// nothing, and later reads return ErrClosed.
+func (c *Client) Close(ctx context.Context) (err error) {
+	c.closeOnce.Do(func() {
+		err = errors.Join(c.work.drain(ctx), c.node.Close(ctx))
+		<-c.swept
+	})
+	return err
+}
+
+func (c *Client) register(name string, cache anyCache) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.caches[name] != nil {
+		return fmt.Errorf("larder: the client already has a cache named %q", name)
+	}
+	c.caches[name] = cache
+	return nil
+}
+
+// allCaches returns the caches in the order of their names.
+func (c *Client) allCaches() []anyCache {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var caches []anyCache
+	for _, name := range slices.Sorted(maps.Keys(c.caches)) {
+		caches = append(caches, c.caches[name])
+	}
+	return caches
+}
+
+func (c *Client) sweepForever() {
+	defer close(c.swept)
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-c.node.Done():
+			return
+		case <-ticker.C:
+			for _, cache := range c.allCaches() {
+				cache.sweep()
+			}
+		}
+	}
+}

@@ -1,0 +1,38 @@
+// Package larder puts an in-process cache and Redis in front of a database, with
+// a stated bound on staleness.
+//
+// [Open] a [Client], make a [Cache] with [New] and a loader, read with
+// [Cache.Get], and call [Cache.Invalidate] after each commit. There is no Set,
+// because a value set by hand can overwrite a newer one; [Cache.Write] caches
+// what a commit returns.
+//
+// # Promises
+//
+//   - Once an invalidation has returned nil, a Get that starts afterwards never
+//     returns the older value in the same process, nor in any process from
+//     [Config].MaxLag later. That holds with slow loaders, cut or silent
+//     connections, paused processes, eviction, FLUSHALL, restart and failover.
+//   - With package outbox, every committed change is invalidated, whichever
+//     program wrote it and whatever crashed.
+//   - While Redis is healthy and nothing invalidates a key, one load of it runs in
+//     the whole fleet.
+//   - Redis failing never fails a Get, and delays it by [Config].Timeout at most.
+//   - Every tier returns the same value, and never another key's.
+//
+// They assume a loader that reads committed, current data, and one Redis primary
+// at a time. docs/guarantees.md in the repository has every limit.
+//
+// # What an invalidation covers
+//
+// A [Ref] names a key, a tag or a whole cache. An entry gets tags from
+// [Options].Tags or [DependsOn], and depends on whatever its loader reads from
+// other caches of the same Client, so a page built from cached products ends
+// with any of them.
+//
+// # Values are shared
+//
+// Callers get the same value, so they must not change what its maps, slices and
+// pointers refer to, unless [Options].Clone is set. A value passes through the
+// [Codec] before anyone sees it, so a field that the codec drops is missing in
+// the first test rather than only on a hit in Redis.
+package larder

@@ -1,0 +1,11 @@
+package larder
+
+// WithCapacities returns cfg with room for few marks and pending invalidations.
+// Zero keeps the default.
+func WithCapacities(cfg Config, marks, pending int) Config {
+	cfg.marks, cfg.maxPending = marks, pending
+	return cfg
+}
+
+// Sweep frees outdated local entries now.
+func (c *Cache[K, V]) Sweep() { c.sweep() }

@@ -1,0 +1,133 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/envelope"
+)
+
+// ValueField starts the name of each hash field that holds a value. The version
+// follows it.
+const ValueField = "v"
+
+// seenBytes is how much of a value tells it from another; see lease.lua.
+const seenBytes = 32
+
+// Grant is the answer to a request for a lease.
+type Grant int
+
+// The numbers are those that lease.lua returns.
+const (
+	NewValue     Grant = iota // no lease: there is a value the caller has not seen
+	Granted                   // the caller may load and store
+	HeldByLoader              // another's value is on its way
+	HeldByWriter              // a commit is under way, and may take long
+)
+
+// An Op is one command on an entry and, after Do, its outcome.
+type Op struct{ cmd redis.Cmder }
+
+// NewToken returns a token for holding leases.
+func NewToken() string { return fmt.Sprintf("%016x", rand.Uint64()) }
+
+// LeaseTime is how long a lease lasts unless it is renewed.
+func (s *Store) LeaseTime() time.Duration { return max(time.Second, 2*s.cfg.Timeout) }
+
+// Read fetches an entry's value.
+func Read(at envelope.Place) Op {
+	return Op{redis.NewStringCmd(context.Background(), "hget", at.Key, ValueField+at.Version)}
+}
+
+// Lease asks for the right to fill an entry, unless it holds a value other than
+// rejected.
+func (s *Store) Lease(at envelope.Place, token string, rejected []byte) Op {
+	return onEntry(leaseScript, at, token, s.LeaseTime().Milliseconds(), rejected[:min(len(rejected), seenBytes)])
+}
+
+// Renew extends a lease.
+func (s *Store) Renew(at envelope.Place, token string) Op {
+	return onEntry(renewScript, at, token, s.LeaseTime().Milliseconds())
+}
+
+// Seize takes a lease from whoever holds it.
+func (s *Store) Seize(at envelope.Place, token string) Op {
+	return onEntry(seizeScript, at, token, s.LeaseTime().Milliseconds())
+}
+
+// Fill stores a value and ends the lease, if token still holds it.
+func Fill(at envelope.Place, token string, value []byte, keep time.Duration) Op {
+	return onEntry(fillScript, at, token, value, max(keep.Milliseconds(), 1))
+}
+
+// Release ends a lease, and with dropValue removes the value it was to replace.
+func Release(at envelope.Place, token string, dropValue bool) Op {
+	return onEntry(releaseScript, at, token, dropValue)
+}
+
+func onEntry(s *script, at envelope.Place, token string, args ...any) Op {
+	return Op{s.call([]string{at.Key}, append([]any{at.Version, token}, args...)...)}
+}
+
+// Do runs ops on the primary, or on replicas, along with those of other
+// callers. It waits at most limit for each round trip of up to 500. Outcomes may
+// be read only if it returns nil.
+func (s *Store) Do(limit time.Duration, onReplicas bool, ops []Op) error {
+	b := s.primary
+	if onReplicas {
+		b = s.replicas
+	}
+	for len(ops) > 0 {
+		cmds := make([]redis.Cmder, min(len(ops), maxBatch))
+		for i := range cmds {
+			cmds[i] = ops[i].cmd
+		}
+		if err := b.do(limit, cmds); err != nil {
+			return err
+		}
+		for _, op := range ops[:len(cmds)] {
+			if err := op.Err(); err != nil && !IsRefusal(err) {
+				return err
+			}
+		}
+		ops = ops[len(cmds):]
+	}
+	return nil
+}
+
+// RoundTrips returns how many round trips Do makes for n ops.
+func RoundTrips(n int) int { return (n + maxBatch - 1) / maxBatch }
+
+// Err returns the error with which Redis refused the op. A missing entry is no
+// error, and neither is a key of another type, which Lease replaces.
+func (op Op) Err() error {
+	err := op.cmd.Err()
+	if err == nil || errors.Is(err, redis.Nil) || redis.HasErrorPrefix(err, "WRONGTYPE") && op.cmd.Name() == "hget" {
+		return nil
+	}
+	return err
+}
+
+// Value returns what a Read found, or a Lease with NewValue. It is read-only.
+func (op Op) Value() []byte {
+	switch cmd := op.cmd.(type) {
+	case *redis.StringCmd:
+		value, _ := cmd.Bytes()
+		return value
+	case scriptCall:
+		value, _ := cmd.Val().(string)
+		return []byte(value)
+	}
+	return nil
+}
+
+// Grant returns the answer to a Lease.
+func (op Op) Grant() Grant {
+	grant, _ := op.cmd.(scriptCall).Val().(int64)
+	return Grant(grant)
+}

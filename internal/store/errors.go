@@ -1,0 +1,47 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// unavailable lists the replies by which a server says it cannot serve just now.
+var unavailable = []string{
+	"READONLY", "LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "MOVED", "ASK",
+	"NOAUTH", "WRONGPASS", "max number of clients",
+}
+
+// IsRefusal reports whether err is a working server's answer to one command, such
+// as OOM or NOPERM, and so no reason to stop using the server.
+func IsRefusal(err error) bool {
+	_, answered := errors.AsType[redis.Error](err)
+	return answered && !slices.ContainsFunc(unavailable, func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) })
+}
+
+// Explain adds the next step to errors that have one.
+func (s *Store) Explain(err error) error {
+	if _, cluster := s.cfg.Primary.(*redis.ClusterClient); !cluster && redis.HasErrorPrefix(err, "MOVED") {
+		return fmt.Errorf("%w (this server is part of a Redis Cluster: add ?cluster=true to the URL, or use a redis.ClusterClient)", err)
+	}
+	return err
+}
+
+// CheckClient returns why Larder cannot keep its promises on rdb, or nil.
+func CheckClient(rdb redis.UniversalClient) error {
+	switch rdb := rdb.(type) {
+	case nil:
+		return errors.New("the Redis client is nil")
+	case *redis.Ring:
+		return errors.New("a redis.Ring cannot be used: it moves keys to another server when one fails, " +
+			"and back again later, so invalidated values would return; use one server, Sentinel or Cluster")
+	case *redis.ClusterClient:
+		if o := rdb.Options(); o.ReadOnly || o.RouteByLatency || o.RouteRandomly {
+			return errors.New("the Redis client reads from replicas, which may still hold invalidated values; " +
+				"turn off ReadOnly, RouteByLatency and RouteRandomly, or use Open with Config.ReadReplicas")
+		}
+	}
+	return nil
+}

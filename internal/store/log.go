@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/ref"
+)
+
+// pageSize is how many records one read returns at most.
+const pageSize = 2000
+
+// Head is where the log stood at one moment.
+type Head struct {
+	Time      int64  // the server's clock, in microseconds
+	Epoch     uint64 // 0 if there is none
+	Pos       int64
+	Primaries []string // ids of the primaries on which the epoch began
+	Watermark int64
+
+	rawEpoch string
+}
+
+// Head reads the log's metadata. Only a primary answers.
+func (s *Store) Head(ctx context.Context) (Head, error) {
+	reply, err := s.onLog(ctx, headScript, 6)
+	if err != nil {
+		return Head{}, err
+	}
+	return Head{
+		Time:  parseInt(reply[0])*1e6 + parseInt(reply[1]),
+		Epoch: parseEpoch(reply[2]), rawEpoch: reply[2],
+		Pos: parseInt(reply[3]), Primaries: strings.Fields(reply[4]), Watermark: parseInt(reply[5]),
+	}, nil
+}
+
+// Rotate starts a new epoch on primaries, unless that of old has already ended.
+func (s *Store) Rotate(ctx context.Context, old Head, primaries []string) error {
+	epoch := strconv.FormatUint(rand.Uint64()|1, 16)
+	_, err := s.onLog(ctx, rotateScript, 0, old.rawEpoch, epoch, strings.Join(primaries, " "))
+	return err
+}
+
+// SetWatermark raises the outbox watermark to a Head's Time.
+func (s *Store) SetWatermark(ctx context.Context, micros int64) error {
+	_, err := s.onLog(ctx, watermarkScript, 0, micros)
+	return err
+}
+
+// onLog runs a script on the log and its metadata, and returns its n strings.
+func (s *Store) onLog(ctx context.Context, script *script, n int, args ...any) ([]string, error) {
+	return Call(ctx, s, func(ctx context.Context) ([]string, error) {
+		call := script.call(s.logKeys, args...)
+		if run(ctx, s.cfg.Primary, call); n == 0 {
+			return nil, call.Err()
+		}
+		return replyOf(call, n)
+	})
+}
+
+// Clears returns the position of each cache's last Clear, and the epoch they
+// belong to. Records written with another id secret count as ref.Everything.
+func (s *Store) Clears(ctx context.Context) (epoch uint64, clears map[string]int64, err error) {
+	meta, err := Call(ctx, s, func(ctx context.Context) (map[string]string, error) {
+		return s.cfg.Primary.HGetAll(ctx, s.logKeys[1]).Result()
+	})
+	clears = map[string]int64{}
+	for field, pos := range meta {
+		if secret, ok := strings.CutPrefix(field, "s:"); ok && secret != s.cfg.Secret {
+			field = ref.Everything
+		}
+		if ref.IsClear(field) {
+			clears[field] = max(clears[field], parseInt(pos))
+		}
+	}
+	return parseEpoch(meta["epoch"]), clears, err
+}
+
+// Range returns the first page of the records after one position, up to another.
+func (s *Store) Range(ctx context.Context, after, upTo int64) ([]Record, error) {
+	messages, err := Call(ctx, s, func(ctx context.Context) ([]redis.XMessage, error) {
+		return s.cfg.Primary.XRangeN(ctx, s.logKeys[0], streamID(after+1), streamID(upTo), pageSize).Result()
+	})
+	if redis.HasErrorPrefix(err, "WRONGTYPE") { // no records; the next append repairs it
+		return nil, nil
+	}
+	return s.parseRecords(messages), err
+}
+
+// Tail waits a while for records after a position. An empty answer proves
+// nothing: a flush, an eviction or a trim does not end the wait.
+func (s *Store) Tail(ctx context.Context, after int64) ([]Record, error) {
+	block := time.Second
+	if !s.cfg.Owned { // Close cannot interrupt a borrowed client
+		block = 250 * time.Millisecond
+	}
+	ctx, cancel := context.WithTimeout(ctx, block+s.Patience())
+	defer cancel()
+	streams, err := s.cfg.Primary.XRead(ctx, &redis.XReadArgs{
+		Streams: []string{s.logKeys[0], streamID(after)}, Count: pageSize, Block: block,
+	}).Result()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	if len(streams) == 0 {
+		return nil, err
+	}
+	return s.parseRecords(streams[0].Messages), err
+}
+
+// LogKeys returns the keys of the log and of its metadata.
+func (s *Store) LogKeys() (log, meta string) { return s.logKeys[0], s.logKeys[1] }
+
+func streamID(pos int64) string { return strconv.FormatInt(pos, 10) + "-0" }
+
+func (s *Store) parseRecords(messages []redis.XMessage) []Record {
+	records := make([]Record, len(messages))
+	for i, m := range messages {
+		records[i] = parseRecord(m, s.cfg.Secret)
+	}
+	return records
+}

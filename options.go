@@ -1,0 +1,156 @@
+package larder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/larder-cache/larder/internal/clock"
+)
+
+// Tier says where a cache keeps its entries. On a Client without Redis, every
+// cache keeps them in the process.
+type Tier int
+
+const (
+	// Both keeps entries in the process and in Redis.
+	Both Tier = iota
+	// LocalOnly keeps them in the process, unencoded. Invalidations from other
+	// processes still apply, but each process loads for itself.
+	LocalOnly
+	// RedisOnly keeps them in Redis, so every read takes a round trip.
+	RedisOnly
+)
+
+// Options configure a Cache. The zero Options work.
+type Options[K comparable, V any] struct {
+	// TTL is how long an entry is fresh. A key that is read shortly before the end
+	// is refreshed in the background. Zero means 5 minutes.
+	TTL time.Duration
+
+	// Jitter is the fraction by which each TTL varies, either way, so that entries
+	// do not expire together. Zero means 0.1; a negative number means none.
+	Jitter float64
+
+	// Stale is how much longer an entry is served while one refresh runs. An
+	// invalidated entry never is.
+	Stale time.Duration
+
+	// NotFoundTTL is how long ErrNotFound is cached. Zero means not at all.
+	NotFoundTTL time.Duration
+
+	// LoadTimeout ends a load, even if the loader ignores its context. It also
+	// limits the waits for a turn and for another process's load. Zero means 10s.
+	LoadTimeout time.Duration
+
+	// StaleIfError is how much longer, after Stale, an entry answers when the
+	// loader fails. It gives up the bound: while Redis is gone as well, it serves
+	// entries whose invalidation this process has not heard of.
+	StaleIfError time.Duration
+
+	// SoftTimeout makes a read that has waited this long answer as StaleIfError
+	// would, while the load goes on. It needs StaleIfError.
+	SoftTimeout time.Duration
+
+	// CommitLag makes the bound count from the database commit, even while no
+	// outbox relay runs: without a relay, entries last CommitLag and Redis is not
+	// used. It is at least Config.MaxLag. Set it on the caches a loader reads, too.
+	CommitLag time.Duration
+
+	// SourceLag is how far the database that the loader reads may be behind. What
+	// is loaded that soon after an invalidation lasts only until it has caught up.
+	SourceLag time.Duration
+
+	// Version keeps entries apart from those of other releases. Change it when the
+	// meaning of a value changes; a change of its type is noticed without it.
+	Version string
+
+	// Tier says where entries are kept.
+	Tier Tier
+
+	// MaxEntries bounds the local tier. Zero means 10,000, unless MaxBytes is set.
+	MaxEntries int
+
+	// MaxBytes bounds the local tier by the encoded size of its values instead.
+	MaxBytes int64
+
+	// Tags returns the names of an entry's tags; see Tag.
+	Tags func(K, V) []string
+
+	// LoadMany loads the keys of a GetMany, and refreshes that fall due together,
+	// in one call. A key absent from the result is not found. An error fails all.
+	LoadMany func(context.Context, []K) (map[K]V, error)
+
+	// Clone gives each caller a copy of its own. Without it, callers share values
+	// and must not change what their maps, slices and pointers refer to.
+	Clone func(V) V
+
+	// Codec encodes values. The zero Codec is encoding/json.
+	Codec Codec
+
+	// AuditEvery turns the auditor on. At most this often it loads a key that was
+	// just served from the cache and reports it if it is stale; see MismatchEvent.
+	AuditEvery time.Duration
+}
+
+func (o Options[K, V]) withDefaults(maxLag time.Duration) (Options[K, V], error) {
+	o.TTL = cmp.Or(o.TTL, 5*time.Minute)
+	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)
+	o.LoadTimeout = cmp.Or(o.LoadTimeout, 10*time.Second)
+
+	// A bare number is taken for nanoseconds, so less than a millisecond is a slip.
+	for _, d := range []struct {
+		name  string
+		value time.Duration
+	}{
+		{"TTL", o.TTL}, {"Stale", o.Stale}, {"NotFoundTTL", o.NotFoundTTL}, {"LoadTimeout", o.LoadTimeout},
+		{"StaleIfError", o.StaleIfError}, {"SoftTimeout", o.SoftTimeout}, {"CommitLag", o.CommitLag},
+		{"SourceLag", o.SourceLag}, {"AuditEvery", o.AuditEvery},
+	} {
+		if err := checkDuration("Options."+d.name, d.value, time.Millisecond); d.value != 0 && err != nil {
+			return o, err
+		}
+	}
+	if problem := o.contradiction(maxLag); problem != "" {
+		return o, errors.New("larder: Options." + problem)
+	}
+	if o.MaxBytes == 0 {
+		o.MaxEntries = cmp.Or(o.MaxEntries, 10_000)
+	}
+	var err error
+	o.Codec, err = o.Codec.withDefaults()
+	return o, err
+}
+
+func (o Options[K, V]) contradiction(maxLag time.Duration) string {
+	switch {
+	case !(o.Jitter < 1):
+		return "Jitter must be below 1"
+	case o.Tier < Both || o.Tier > RedisOnly:
+		return "Tier must be Both, LocalOnly or RedisOnly"
+	case o.MaxEntries < 0:
+		return "MaxEntries is negative"
+	case o.MaxBytes < 0:
+		return "MaxBytes is negative"
+	case o.MaxEntries > 0 && o.MaxBytes > 0:
+		return "MaxEntries and MaxBytes are both set; choose one"
+	case o.Tier == RedisOnly && (o.MaxEntries > 0 || o.MaxBytes > 0):
+		return "MaxEntries and MaxBytes bound the local tier, which RedisOnly does not have"
+	case o.SoftTimeout > 0 && o.StaleIfError == 0:
+		return "SoftTimeout needs StaleIfError, which says how old its answer may be"
+	case o.SoftTimeout >= o.LoadTimeout:
+		return "SoftTimeout must be shorter than LoadTimeout"
+	case o.CommitLag > 0 && o.CommitLag < maxLag:
+		return fmt.Sprintf("CommitLag must be at least Config.MaxLag (%v)", maxLag)
+	}
+	return ""
+}
+
+func checkDuration(field string, d, least time.Duration) error {
+	if d < least || d > clock.MaxDuration {
+		return fmt.Errorf("larder: %s is %v; it must be from %v to 10 years", field, d, least)
+	}
+	return nil
+}

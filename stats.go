@@ -1,0 +1,165 @@
+package larder
+
+import (
+	"sync/atomic"
+	"time"
+	"unsafe"
+)
+
+// Stats is a snapshot of a Client. Counts run from when it was opened. In JSON,
+// durations are nanoseconds.
+type Stats struct {
+	Namespace string `json:"namespace"`
+
+	// BreakerOpen says that reads are bypassing Redis, because it is slow or gone
+	// or invalidations are pending.
+	BreakerOpen bool `json:"breaker_open"`
+
+	// SyncAge is the time since the process last proved that it knew of every
+	// invalidation. Normally it stays below a quarter of Config.MaxLag.
+	SyncAge time.Duration `json:"sync_age"`
+
+	// OutboxLag is the time since a relay last proved that it had published every
+	// commit. It is zero until a relay has.
+	OutboxLag time.Duration `json:"outbox_lag"`
+
+	// InvalidationDelay is how long the latest invalidation took to get from Redis
+	// to this process.
+	InvalidationDelay time.Duration `json:"invalidation_delay"`
+
+	Invalidations        int64 `json:"invalidations"`         // Refs that this process invalidated
+	PendingInvalidations int64 `json:"pending_invalidations"` // those still being retried
+	RedisErrors          int64 `json:"redis_errors"`
+
+	// Resets counts the times that all local entries were dropped, after a flush,
+	// a failover or a gap in the log.
+	Resets int64 `json:"resets"`
+
+	Caches []CacheStats `json:"caches"` // in the order of their names
+}
+
+// CacheStats is a snapshot of a Cache. Each key read counts as one local hit,
+// Redis hit or miss.
+type CacheStats struct {
+	Name string `json:"name"`
+
+	LocalHits int64 `json:"local_hits"`
+	RedisHits int64 `json:"redis_hits"`
+	Misses    int64 `json:"misses"`     // answered by a load, shared or not, or failed
+	StaleHits int64 `json:"stale_hits"` // the hits that Info.Stale would be set for
+
+	Loads      int64         `json:"loads"` // calls of the loader, refreshes and audits too
+	LoadErrors int64         `json:"load_errors"`
+	LoadTime   time.Duration `json:"load_time"` // of all loads together
+
+	// TimeSaved estimates the loader time that hits avoided: their number times
+	// the mean time to load one key.
+	TimeSaved time.Duration `json:"time_saved"`
+
+	Unstorable int64 `json:"unstorable"` // values too large, or that the codec refused
+	Unreadable int64 `json:"unreadable"` // entries in Redis that did not decrypt or decode
+
+	// The local tier. Entries includes those outdated in the last half minute.
+	// Bytes is known only with Options.MaxBytes.
+	Entries   int64 `json:"entries"`
+	Bytes     int64 `json:"bytes"`
+	Evictions int64 `json:"evictions"`
+
+	Audits     int64 `json:"audits"`
+	Mismatches int64 `json:"mismatches"` // stale entries that audits found
+}
+
+// HitRatio returns the fraction of reads that a tier answered, or 0 before any.
+func (s CacheStats) HitRatio() float64 {
+	hits := s.LocalHits + s.RedisHits
+	return float64(hits) / float64(max(hits+s.Misses, 1))
+}
+
+// Stats returns a snapshot of the Client and its caches. It does no I/O.
+func (c *Client) Stats() Stats {
+	h := c.node.Health()
+	s := Stats{
+		Namespace: c.cfg.Namespace, BreakerOpen: h.Bypassed, SyncAge: h.SyncAge, OutboxLag: h.WatermarkAge,
+		InvalidationDelay: h.Delay, Invalidations: c.invalidations.Load(), PendingInvalidations: int64(h.Pending),
+		RedisErrors: h.RedisErrors, Resets: h.Resets, Caches: []CacheStats{},
+	}
+	for _, cache := range c.allCaches() {
+		s.Caches = append(s.Caches, cache.Stats())
+	}
+	return s
+}
+
+// Stats returns a snapshot of the Cache. It does no I/O.
+func (c *Cache[K, V]) Stats() CacheStats {
+	n := &c.counts
+	entries, bytes := c.local.size()
+	s := CacheStats{
+		Name: c.name, LocalHits: c.hits.sum(), RedisHits: n.redisHits.Load(), Misses: n.misses.Load(), StaleHits: n.staleHits.Load(),
+		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), LoadTime: time.Duration(n.loadTime.Load()),
+		Unstorable: n.unstorable.Load(), Unreadable: n.unreadable.Load(),
+		Entries: int64(entries), Bytes: bytes, Evictions: n.evictions.Load(),
+		Audits: n.audits.Load(), Mismatches: n.mismatches.Load(),
+	}
+	saved := float64(s.LocalHits+s.RedisHits) * float64(s.LoadTime) / float64(max(n.loadedKeys.Load(), 1))
+	s.TimeSaved = time.Duration(min(saved, 1<<62))
+	return s
+}
+
+type counters struct {
+	redisHits, misses, staleHits            atomic.Int64
+	loads, loadedKeys, loadErrors, loadTime atomic.Int64
+	unstorable, unreadable, evictions       atomic.Int64
+	audits, mismatches                      atomic.Int64
+}
+
+func (n *counters) addLoad(keys int, took time.Duration, err error) {
+	n.loads.Add(1)
+	n.loadedKeys.Add(int64(keys))
+	n.loadTime.Add(int64(took))
+	if err != nil {
+		n.loadErrors.Add(1)
+	}
+}
+
+func (c *Cache[K, V]) count(r *request[V], a answer[V], hit bool) {
+	switch {
+	case !hit:
+		c.counts.misses.Add(1)
+	case a.source == FromLocal:
+		c.hits.add()
+	default:
+		c.counts.redisHits.Add(1)
+	}
+	if hit && a.stale(r.start) {
+		c.counts.staleHits.Add(1)
+	}
+	switch {
+	case r.tally == nil:
+	case hit:
+		r.tally.Hits.Add(1)
+	default:
+		r.tally.Misses.Add(1)
+	}
+}
+
+const stripeBits = 6
+
+// stripedCounter lets goroutines count without sharing a cache line.
+type stripedCounter [1 << stripeBits]struct {
+	n atomic.Int64
+	_ [56]byte
+}
+
+// add picks a stripe by the address of the goroutine's stack, which is free to
+// find and rarely changes.
+func (c *stripedCounter) add() {
+	var onStack byte
+	c[uint64(uintptr(unsafe.Pointer(&onStack))>>11)*0x9E3779B97F4A7C15>>(64-stripeBits)].n.Add(1)
+}
+
+func (c *stripedCounter) sum() (total int64) {
+	for i := range c {
+		total += c[i].n.Load()
+	}
+	return total
+}
