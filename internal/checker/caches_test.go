@@ -1,0 +1,154 @@
+package checker_test
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/checker"
+)
+
+// A subject is the caching under test.
+type subject struct {
+	shelves    []shelf
+	invalidate func(ctx context.Context, ref string) error
+	sync       func(context.Context) error // may be nil
+	hits       func() (local, redis int64)
+	close      func()
+}
+
+// A shelf is one cache, or one variant of it, as the workload uses it.
+type shelf struct {
+	cache  string
+	keys   []string // by id, the Key of its Value
+	weight int      // its share of the reads
+
+	get     func(context.Context, int) (checker.Value, error)
+	getMany func(context.Context, []int) (map[int]checker.Value, error) // may be nil
+	write   func(ctx context.Context, id int, commit func()) error      // may be nil
+}
+
+func keysOf(cache, variant string) []string {
+	keys := make([]string, idCount)
+	for id := range keys {
+		keys[id] = keyRef(cache, id) + variant
+	}
+	return keys
+}
+
+type (
+	options   = larder.Options[int, checker.Value]
+	loader    = func(context.Context, int) (checker.Value, error)
+	localized struct {
+		ID       int
+		Language string `larder:"variant"`
+	}
+)
+
+// larderSubject has a cache for each way in which an entry is kept or invalidated.
+// Entries outlive the run, so that no TTL hides a lost invalidation, except in
+// the cache that is there to be refreshed.
+func larderSubject(client *larder.Client, src source) subject {
+	s := subject{
+		sync: client.Sync,
+		invalidate: func(ctx context.Context, text string) error {
+			ref, err := larder.ParseRef(text)
+			check(err)
+			return client.Invalidate(ctx, ref)
+		},
+		hits: func() (local, redis int64) {
+			for _, cache := range client.Stats().Caches {
+				local, redis = local+cache.LocalHits, redis+cache.RedisHits
+			}
+			return local, redis
+		},
+	}
+	add := func(name string, weight int, load loader, opts options) *larder.Cache[int, checker.Value] {
+		if opts.TTL == 0 {
+			opts.TTL = time.Hour
+		}
+		cache, err := larder.New(client, name, load, opts)
+		check(err)
+		sh := shelf{cache: name, keys: keysOf(name, ""), weight: weight, get: cache.Get, getMany: cache.GetMany}
+		if name != "page" { // what a commit returns has no nested reads to depend on
+			sh.write = func(ctx context.Context, id int, commit func()) error {
+				_, err := cache.Write(ctx, id, func(ctx context.Context) (checker.Value, error) {
+					commit()
+					return load(ctx, id)
+				})
+				return err
+			}
+		}
+		s.shelves = append(s.shelves, sh)
+		return cache
+	}
+	plain := func(name string) loader {
+		return func(ctx context.Context, id int) (checker.Value, error) {
+			return src.build(ctx, keyRef(name, id), keyRef(name, id), clearRef(name))
+		}
+	}
+	tagged := func(name string) loader {
+		return func(ctx context.Context, id int) (checker.Value, error) {
+			return src.build(ctx, keyRef(name, id), keyRef(name, id), clearRef(name), groupRef(id))
+		}
+	}
+	tags := func(id int, _ checker.Value) []string { return []string{groupTag(id)} }
+
+	item := add("item", 40, plain("item"), options{})
+	grouped := add("tagged", 30, tagged("tagged"), options{Tags: tags, LoadMany: oneByOne(tagged("tagged"))})
+	add("local", 20, tagged("local"), options{Tags: tags, Tier: larder.LocalOnly})
+	remote := add("remote", 1, plain("remote"), options{Tier: larder.RedisOnly})
+	add("small", 1, tagged("small"), options{Tags: tags, MaxEntries: idCount / 4})
+	add("brief", 10, plain("brief"), options{TTL: 5 * maxLag, Stale: time.Hour})
+	add(ledger, 20, plain(ledger), options{CommitLag: commitLag})
+	add("page", 20, nested(plain("page"), item, grouped, remote), options{})
+	s.shelves = append(s.shelves, variantShelves(client, src)...)
+	return s
+}
+
+func oneByOne(load loader) func(context.Context, []int) (map[int]checker.Value, error) {
+	return func(ctx context.Context, ids []int) (values map[int]checker.Value, err error) {
+		values = map[int]checker.Value{}
+		for _, id := range ids {
+			if values[id], err = load(ctx, id); err != nil {
+				return nil, err
+			}
+		}
+		return values, nil
+	}
+}
+
+// nested adds to own the rows of the same id in other caches.
+func nested(own loader, inner ...*larder.Cache[int, checker.Value]) loader {
+	return func(ctx context.Context, id int) (checker.Value, error) {
+		var rows []checker.Row
+		for _, cache := range inner {
+			part, err := cache.Get(ctx, id)
+			if err != nil {
+				return part, err
+			}
+			rows = append(rows, part.Rows...)
+		}
+		value, err := own(ctx, id)
+		value.Rows = append(value.Rows, rows...)
+		return value, err
+	}
+}
+
+func variantShelves(client *larder.Client, src source) (shelves []shelf) {
+	const name = "variant"
+	cache, err := larder.New(client, name, func(ctx context.Context, key localized) (checker.Value, error) {
+		return src.build(ctx, name+":"+strconv.Itoa(key.ID)+key.Language, keyRef(name, key.ID), clearRef(name))
+	}, larder.Options[localized, checker.Value]{TTL: time.Hour})
+	check(err)
+	for _, language := range []string{"/de", "/fr"} {
+		shelves = append(shelves, shelf{
+			cache: name, keys: keysOf(name, language), weight: 10,
+			get: func(ctx context.Context, id int) (checker.Value, error) {
+				return cache.Get(ctx, localized{id, language})
+			},
+		})
+	}
+	return shelves
+}

@@ -1,0 +1,138 @@
+package checker_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/larder-cache/larder/internal/checker"
+	"github.com/larder-cache/larder/internal/testserver"
+)
+
+// A fleet is the child processes of one run, with their servers.
+type fleet struct {
+	servers
+	t   *testing.T
+	dir string
+	rng *rand.Rand
+
+	workers []*member
+	relay   *member
+
+	started   []*testserver.Process // the dead ones too
+	histories []string
+}
+
+// A member is a place in the fleet, which a new process takes after a kill.
+type member struct {
+	part    part
+	lives   int
+	process *testserver.Process
+	links   []*testserver.Proxy // one to each server; none if it connects directly
+}
+
+// startFleet starts four workers and a relay. The first two workers use
+// larder.Open and the others borrow a client.
+//
+// Sentinel and Cluster tell clients where to connect, so there only a borrowed
+// client, with its own dialer, can be led through proxies.
+func startFleet(t *testing.T, s servers, workers role, seed uint64) *fleet {
+	f := &fleet{servers: s, t: t, dir: t.TempDir(), rng: rand.New(rand.NewPCG(seed, 1))}
+	database, replicated := createSource(t), s.failover != nil
+	add := func(name string, r role, open bool) *member {
+		m := &member{part: part{Role: r, Name: name, Database: database, Addrs: s.addrs, MasterName: s.masterName}}
+		if open && replicated {
+			m.part.URL = s.url
+			return m
+		}
+		m.part.Proxies = map[string]string{}
+		for _, node := range s.nodes {
+			link := testserver.StartProxy(t, node.Addr())
+			m.links, m.part.Proxies[node.Addr()] = append(m.links, link), link.Addr()
+		}
+		if open {
+			m.part.URL = m.links[0].URL()
+		}
+		return m
+	}
+	for i, name := range []string{"a", "b", "c", "d"} {
+		f.workers = append(f.workers, add(name, workers, i < 2 && workers == larderRole))
+	}
+	f.workers[1].part.ReadReplicas = replicated
+	f.relay = add("relay", relayRole, true)
+
+	for _, m := range f.members() {
+		f.start(m)
+	}
+	for _, m := range f.members() {
+		m.process.WaitForLine(progressPrefix)
+	}
+	return f
+}
+
+func (f *fleet) members() []*member { return append([]*member{f.relay}, f.workers...) }
+
+func (f *fleet) start(m *member) {
+	m.lives++
+	p := m.part
+	p.Name, p.Seed = fmt.Sprint(p.Name, m.lives), f.rng.Uint64()
+	p.History = filepath.Join(f.dir, p.Name)
+	text, err := json.Marshal(p)
+	must(f.t, err)
+	m.process = testserver.StartSelf(f.t, []string{partVariable + "=" + string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0"})
+	f.started = append(f.started, m.process)
+	if p.Role != relayRole {
+		f.histories = append(f.histories, p.History)
+	}
+}
+
+// requireAlive fails the test if a process has crashed.
+func (f *fleet) requireAlive() {
+	for _, m := range f.members() {
+		select {
+		case <-m.process.Exited():
+			f.t.Fatalf("%s has crashed:\n%s", m.part.Name, m.process.Stderr())
+		default:
+		}
+	}
+}
+
+// recorded returns a lower bound on what the histories hold.
+func (f *fleet) recorded() (total checker.Traffic) {
+	for _, process := range f.started {
+		out := process.Stdout()
+		out = out[:strings.LastIndex(out, "\n")+1]
+		if at := strings.LastIndex(out, progressPrefix); at >= 0 {
+			var t checker.Traffic
+			_, err := fmt.Sscan(out[at+len(progressPrefix):], &t.Reads, &t.LocalHits, &t.RedisHits, &t.Changes)
+			must(f.t, err)
+			total = sum(total, t)
+		}
+	}
+	return total
+}
+
+func sum(a, b checker.Traffic) checker.Traffic {
+	return checker.Traffic{
+		Reads: a.Reads + b.Reads, LocalHits: a.LocalHits + b.LocalHits, RedisHits: a.RedisHits + b.RedisHits,
+		Changes: a.Changes + b.Changes, Faults: a.Faults + b.Faults,
+	}
+}
+
+// stop ends the processes. Each must get back to Redis, close cleanly and leave
+// no goroutine.
+func (f *fleet) stop() {
+	f.requireAlive()
+	for _, m := range f.members() {
+		m.process.Signal(syscall.SIGTERM)
+	}
+	for _, m := range f.members() {
+		if code := m.process.Wait(); code != 0 {
+			f.t.Errorf("%s exited with %d:\n%s", m.part.Name, code, m.process.Stderr())
+		}
+	}
+}

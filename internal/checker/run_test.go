@@ -1,0 +1,187 @@
+package checker_test
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/larder-cache/larder/internal/checker"
+)
+
+var (
+	soakFlag     = flag.Bool("soak", false, "run TestSoak")
+	seedFlag     = flag.Uint64("seed", 0, "seed of the faults and the workload; 0 picks one")
+	topologyFlag = flag.String("topology", "single,sentinel,cluster", "the topologies of TestSoak")
+	scaleFlag    = flag.Float64("scale", 1, "multiplies the reads and faults of TestSoak")
+)
+
+// A step injects faults together, ends them after hold, and lets the fleet rest.
+type step struct {
+	faults     []fault
+	targets    uint64 // a seed
+	hold, rest time.Duration
+}
+
+// deal returns steps that use each fault once. Some pair a fault of a server with
+// one of a process.
+func deal(rng *rand.Rand, faults []fault) (steps []step) {
+	deck := slices.Clone(faults)
+	rng.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	between := func(least, most time.Duration) time.Duration {
+		return least + time.Duration(rng.Int64N(int64(most-least)))
+	}
+	for len(deck) > 0 {
+		n := 1
+		if len(deck) > 1 && deck[0].onServer != deck[1].onServer && rng.IntN(3) > 0 {
+			n = 2
+		}
+		steps = append(steps, step{deck[:n], rng.Uint64(), between(maxLag/2, 3*maxLag), between(3*maxLag/2, 3*maxLag)})
+		deck = deck[n:]
+	}
+	return steps
+}
+
+func (f *fleet) take(s step) []checker.Fault {
+	rng := rand.New(rand.NewPCG(s.targets, 0))
+	done, ends := make([]checker.Fault, len(s.faults)), make([]func(), len(s.faults))
+	for i, fault := range s.faults {
+		done[i] = checker.Fault{Kind: fault.kind, From: now()}
+		done[i].Target, ends[i] = fault.inject(f, rng)
+	}
+	time.Sleep(s.hold)
+	for i, end := range ends {
+		end()
+		done[i].To = now()
+	}
+	time.Sleep(s.rest)
+	f.requireAlive()
+	return done
+}
+
+// A trial is one run to be made.
+type trial struct {
+	topology string
+	workers  role
+	seed     uint64
+	faults   []fault // nil means all that the topology allows
+
+	// The trial uses every fault, and then goes on until it has least or has taken
+	// patience. A slow machine therefore makes it longer, not weaker.
+	least    checker.Traffic
+	patience time.Duration
+}
+
+func chooseSeed(t *testing.T) uint64 {
+	seed := cmp.Or(*seedFlag, 1+rand.Uint64N(1e9))
+	t.Log("seed", seed)
+	return seed
+}
+
+func (tr trial) run(t *testing.T) (*checker.Report, []checker.Fault) {
+	start := topologies[tr.topology]
+	if start == nil {
+		t.Fatalf("no topology %q; there are %q", tr.topology, slices.Sorted(maps.Keys(topologies)))
+	}
+	f := startFleet(t, start(t), tr.workers, tr.seed)
+	if tr.faults == nil {
+		tr.faults = faultsFor(f.servers)
+	}
+	run := checker.Run{Seed: tr.seed, MaxLag: maxLag, CommitLag: commitLag, Began: now()}
+	enough := func() bool {
+		got, faults := f.recorded(), int64(len(run.Faults))
+		return faults >= max(tr.least.Faults, int64(len(tr.faults))) && (now() > run.Began.Add(tr.patience) ||
+			got.Reads >= tr.least.Reads && got.LocalHits >= tr.least.LocalHits && got.RedisHits >= tr.least.RedisHits && got.Changes >= tr.least.Changes)
+	}
+	rng := rand.New(rand.NewPCG(tr.seed, 0))
+	for steps := []step(nil); !enough(); steps = steps[1:] {
+		if len(steps) == 0 {
+			steps = deal(rng, tr.faults)
+		}
+		run.Faults = append(run.Faults, f.take(steps[0])...)
+	}
+	f.stop()
+	report, err := run.Check(checker.Files(f.histories...))
+	must(t, err)
+	t.Logf("%s in %v; %d invalidations returned an error; %d violations",
+		describe(report.Traffic), time.Duration(now()-run.Began).Round(time.Second), report.FailedChanges, report.Broken)
+	return report, run.Faults
+}
+
+func describe(t checker.Traffic) string {
+	return fmt.Sprintf("%d reads checked, %d local hits, %d Redis hits, %d changes, %d faults", t.Reads, t.LocalHits, t.RedisHits, t.Changes, t.Faults)
+}
+
+func TestNoReadBreaksAPromiseUnderFaults(t *testing.T) {
+	least := checker.Traffic{Reads: 20_000, LocalHits: 10_000, RedisHits: 500, Changes: 200, Faults: 17}
+	report, _ := trial{topology: "sentinel", workers: larderRole, seed: chooseSeed(t), least: least, patience: 2 * time.Minute}.run(t)
+	must(t, report.Err(least))
+}
+
+func TestCacheAsideWithPubSubIsCaught(t *testing.T) {
+	least := checker.Traffic{Reads: 10_000, LocalHits: 5000, Changes: 200, Faults: 4}
+	report, _ := trial{topology: "single", workers: asideRole, seed: chooseSeed(t), faults: linkFaults[:2], least: least, patience: time.Minute}.run(t)
+	if !slices.ContainsFunc(report.Violations, func(v checker.Violation) bool { return v.Kind == checker.StaleRead }) {
+		t.Fatalf("no stale read was found: %v", report.Err(least))
+	}
+}
+
+func TestASeedFixesTheScheduleAndEveryFaultIsInIt(t *testing.T) {
+	faults := faultsFor(servers{})
+	schedule := func(seed uint64) (text string) {
+		for _, s := range deal(rand.New(rand.NewPCG(seed, 0)), faults) {
+			for _, f := range s.faults {
+				text += "<" + f.kind + ">"
+			}
+			text += fmt.Sprintln(s.targets, s.hold, s.rest)
+		}
+		return text
+	}
+	if first, again, other := schedule(1), schedule(1), schedule(2); first != again || first == other {
+		t.Errorf("seed 1 gave\n%s\nand then\n%s\nand seed 2\n%s", first, again, other)
+	}
+	for _, f := range faults {
+		if n := strings.Count(schedule(1), "<"+f.kind+">"); n != 1 {
+			t.Errorf("%s is dealt %d times", f.kind, n)
+		}
+	}
+}
+
+func TestSoak(t *testing.T) {
+	if !*soakFlag {
+		t.Skip("takes minutes; run make soak")
+	}
+	seed, names := chooseSeed(t), strings.Split(*topologyFlag, ",")
+	share := func(total float64) int64 { return int64(total**scaleFlag)/int64(len(names)) + 1 }
+	least := checker.Traffic{Reads: share(10e6), LocalHits: share(5e6), RedisHits: share(100e3), Changes: share(10e3), Faults: share(200)}
+	var total checker.Traffic
+	kinds, broken := map[string]int{}, 0
+	for _, name := range names {
+		t.Run(name, func(t *testing.T) {
+			report, faults := trial{topology: name, workers: larderRole, seed: seed, least: least, patience: 15 * time.Minute}.run(t)
+			total, broken = sum(total, report.Traffic), broken+report.Broken
+			for _, f := range faults {
+				kinds[f.Kind]++
+			}
+			growth := report.Growth()
+			if len(growth) == 0 {
+				t.Error("no process lived long enough to show growth; raise -scale")
+			}
+			for _, g := range growth {
+				if t.Log(g); g.Leaks() {
+					t.Errorf("%s has grown", g.Process)
+				}
+			}
+			must(t, report.Err(least))
+		})
+	}
+	for _, kind := range slices.Sorted(maps.Keys(kinds)) {
+		t.Logf("%4d × %s", kinds[kind], kind)
+	}
+	t.Logf("seed %d: %s; %d violations", seed, describe(total), broken)
+}

@@ -1,0 +1,175 @@
+package checker_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/larder-cache/larder/internal/checker"
+)
+
+const (
+	readers, writers = 4, 2
+
+	// The pauses leave the servers and the other processes their share of the CPU.
+	readsPerBurst, readPause = 24, 2 * time.Millisecond
+	writePause               = 80 * time.Millisecond
+
+	// A process that is killed loses at most this much of its history.
+	flushInterval    = 100 * time.Millisecond
+	flushesPerSample = 5
+
+	// progressPrefix starts a line with the reads, local hits, Redis hits and
+	// changes that are in a process's file so far.
+	progressPrefix = "recorded"
+)
+
+// A workload reads and changes a subject at random, and records what happens.
+type workload struct {
+	subject
+	src     source
+	history *checker.Recorder
+	synced  atomic.Int64 // the checker.Time at which the last successful Sync began
+	changes atomic.Int64
+}
+
+func (w *workload) run(ctx context.Context, seed uint64) {
+	var weighted []*shelf
+	for i := range w.shelves {
+		weighted = append(weighted, slices.Repeat([]*shelf{&w.shelves[i]}, w.shelves[i].weight)...)
+	}
+	var actors sync.WaitGroup
+	for i := range uint64(readers + writers) {
+		rng := rand.New(rand.NewPCG(seed, i))
+		actors.Go(func() {
+			for ctx.Err() == nil {
+				if i < writers {
+					w.change(rng)
+					time.Sleep(time.Duration(rng.Int64N(int64(writePause))))
+					continue
+				}
+				for range readsPerBurst {
+					w.read(rng, weighted[rng.IntN(len(weighted))])
+				}
+				time.Sleep(readPause)
+			}
+		})
+	}
+
+	var reads int64
+	flush := func(sample *checker.Sample) {
+		changes := w.changes.Load()
+		n, err := w.history.Flush(sample)
+		check(err)
+		if reads += n; sample != nil {
+			fmt.Println(progressPrefix, reads, sample.LocalHits, sample.RedisHits, changes)
+		}
+	}
+	for i := 0; ctx.Err() == nil; i++ {
+		if i%flushesPerSample == 0 {
+			flush(w.sample())
+		} else {
+			flush(nil)
+		}
+		time.Sleep(flushInterval)
+	}
+	actors.Wait()
+	flush(nil)
+}
+
+func (w *workload) sample() *checker.Sample {
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	s := &checker.Sample{Goroutines: runtime.NumGoroutine(), HeapBytes: memory.HeapAlloc}
+	s.LocalHits, s.RedisHits = w.hits()
+	return s
+}
+
+// pickID favours low ids. Hot keys make races; on cold ones a stale value lasts
+// long enough to be seen before the next change removes it.
+func pickID(rng *rand.Rand) int { return rng.IntN(1 + rng.IntN(idCount)) }
+
+func (w *workload) begin(call string) checker.Read {
+	synced := checker.Time(w.synced.Load())
+	return checker.Read{Call: call, Synced: synced, Start: now()}
+}
+
+func (w *workload) end(read checker.Read, key string, value checker.Value, err error) {
+	read.Key, read.Value = key, value
+	if err != nil {
+		read.Err = "the error: " + err.Error()
+	}
+	w.history.Read(read)
+}
+
+func (w *workload) get(s *shelf, id int) {
+	read := w.begin("Get")
+	value, err := s.get(context.Background(), id)
+	w.end(read, s.keys[id], value, err)
+}
+
+func (w *workload) read(rng *rand.Rand, s *shelf) {
+	if s.getMany == nil || rng.IntN(8) > 0 {
+		w.get(s, pickID(rng))
+		return
+	}
+	ids := make([]int, 8)
+	for i := range ids {
+		ids[i] = pickID(rng)
+	}
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+	read := w.begin("GetMany")
+	values, err := s.getMany(context.Background(), ids)
+	for _, id := range ids {
+		w.end(read, s.keys[id], values[id], err)
+	}
+}
+
+// change makes one change or Sync, and at once reads the id from every cache.
+func (w *workload) change(rng *rand.Rand) {
+	ctx, s, id := context.Background(), &w.shelves[rng.IntN(len(w.shelves))], pickID(rng)
+	invalidate := func(call, ref string) {
+		row := w.src.commit(ref)
+		w.record(call, row, w.invalidate(ctx, ref))
+	}
+	switch n := rng.IntN(200); {
+	case n < 1:
+		invalidate("Clear", clearRef(s.cache))
+	case n < 6:
+		invalidate("Invalidate", groupRef(id))
+	case n < 16 && w.sync != nil:
+		if began := now(); w.sync(ctx) == nil {
+			w.synced.Store(int64(began))
+		}
+	case s.cache == ledger:
+		row := w.src.commit(keyRef(ledger, id))
+		w.history.Change(checker.Change{Row: row, Call: "COMMIT", Outcome: checker.Committed, Done: now()})
+		w.changes.Add(1)
+	case n < 80 && s.write != nil:
+		var row checker.Row
+		err := s.write(ctx, id, func() { row = w.src.commit(keyRef(s.cache, id)) })
+		w.record("Write", row, err)
+	default:
+		invalidate("Invalidate", keyRef(s.cache, id))
+	}
+	w.get(s, id)
+	for i := range w.shelves {
+		w.get(&w.shelves[i], id)
+	}
+}
+
+func (w *workload) record(call string, row checker.Row, err error) {
+	change := checker.Change{Row: row, Call: call, Done: now()}
+	if err != nil {
+		change.Outcome = checker.Failed
+	}
+	w.history.Change(change)
+	w.changes.Add(1)
+}
