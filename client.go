@@ -113,6 +113,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 		turns: make(chan struct{}, cfg.MaxLoads), work: newWorkGroup(),
 		caches: map[string]anyCache{}, swept: make(chan struct{}),
 	}
+	n.Busy = c.work.busy
 	go c.sweepForever()
 	return c, nil
 }

@@ -3,16 +3,19 @@ package larder_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/testserver"
 )
 
 func TestMain(m *testing.M) {
@@ -203,3 +206,59 @@ func (b *logBook) String() string {
 }
 
 func (b *logBook) count(text string) int { return strings.Count(b.String(), text) }
+
+// inProcess runs a test on a client without Redis, in simulated time.
+func inProcess(t *testing.T, cfg larder.Config, test func(t *testing.T, client *larder.Client)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { test(t, open(t, "", cfg)) })
+}
+
+// pass lets simulated time go by, and what it sets off come to rest.
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// wantError fails the test unless err mentions every one of texts.
+func wantError(t testing.TB, err error, texts ...string) {
+	t.Helper()
+	if err == nil {
+		t.Fatalf("no error, want one that mentions %q", texts)
+	}
+	for _, text := range texts {
+		if !strings.Contains(err.Error(), text) {
+			t.Fatalf("the error does not mention %q: %v", text, err)
+		}
+	}
+}
+
+func wantIs(t testing.TB, err, target error) {
+	t.Helper()
+	if !errors.Is(err, target) {
+		t.Fatalf("got the error %v, want %v", err, target)
+	}
+}
+
+func wantEqual[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// errorOf drops a value.
+func errorOf[V any](_ V, err error) error { return err }
+
+// calm is the Config of a client that probes only when it is asked to.
+var calm = larder.Config{MaxLag: time.Hour, Timeout: time.Minute}
+
+// openLagging returns a client that hears of other clients' invalidations only
+// when it syncs, and the proxy that it talks through.
+func openLagging(t testing.TB, server *testserver.Redis, cfg larder.Config) (*larder.Client, *testserver.Proxy) {
+	t.Helper()
+	proxy := testserver.StartProxy(t, server.Addr())
+	tail := proxy.Hold(testserver.Contains("xread"))
+	client := open(t, proxy.URL(), cfg)
+	receive(t, tail.Reached())
+	return client, proxy
+}

@@ -40,6 +40,12 @@ func (w *workGroup) end() {
 	}
 }
 
+func (w *workGroup) busy() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.active > 0
+}
+
 // spawn runs fn in a goroutine, if begin allows it.
 func (w *workGroup) spawn(part bool, fn func()) bool {
 	if !w.begin(part) {

@@ -48,6 +48,9 @@ type Node struct {
 
 	started clock.Time
 
+	// Busy reports whether loads, refreshes or writes are under way. The Client sets it.
+	Busy func() bool
+
 	// mu is held to change Marks and view together, and protects pending and
 	// nextProbe. There is no I/O and no logging under it.
 	mu        sync.Mutex
