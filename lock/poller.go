@@ -1,0 +1,134 @@
+package lock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	firstPoll = 2 * time.Millisecond
+	lastPoll  = 200 * time.Millisecond
+
+	maxSends    = 3
+	resendPause = 20 * time.Millisecond
+)
+
+// claim is one caller's bid for a lock on a server, and then its hold on it.
+type claim interface {
+	// try asks for the lock once, and returns its fence or ErrHeld. After any
+	// error it may be called again.
+	try(context.Context) (fence int64, err error)
+	// abandon makes sure that no earlier try leaves the lock taken.
+	abandon(context.Context)
+
+	lease
+	release(context.Context) error
+}
+
+// poller is a backend that waits by asking a server again and again. A waiter
+// therefore ties up no connection, and has no notification to miss.
+type poller struct {
+	newClaim func(name string) claim
+	patience time.Duration // how long waiters bear with a server that has stopped answering
+
+	turns    mutexes // lets one waiter for each name poll, while the others queue here
+	answered atomic.Pointer[time.Time]
+}
+
+func (p *poller) acquire(ctx context.Context, name string, wait bool) (grant, error) {
+	c := p.newClaim(name)
+	var g grant
+	err := resend(ctx, func() (err error) {
+		g, err = p.try(ctx, c)
+		return err
+	})
+	if wait && errors.Is(err, ErrHeld) {
+		g, err = p.await(ctx, name, c)
+	}
+	if err == nil {
+		return g, nil
+	}
+	c.abandon(context.WithoutCancel(ctx))
+	if errors.Is(err, ErrHeld) {
+		return grant{}, err
+	}
+	if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("%w: %w", ctx.Err(), err)
+	}
+	return grant{}, fmt.Errorf("lock: acquiring: %w", err)
+}
+
+func (p *poller) await(ctx context.Context, name string, c claim) (grant, error) {
+	endTurn, err := p.turns.lock(ctx, name, true)
+	if err != nil {
+		return grant{}, err
+	}
+	defer endTurn()
+
+	var outage error // the last poll's error, if it got no answer
+	for pause := firstPoll; sleep(ctx, pause/2+rand.N(pause/2)); pause = min(2*pause, lastPoll) {
+		g, err := p.try(ctx, c)
+		switch {
+		case err == nil:
+			return g, nil
+		case errors.Is(err, ErrHeld):
+			outage = nil
+		case ended(ctx): // the poll was cut short, which says nothing about the server
+		case outage != nil && time.Since(*p.answered.Load()) > p.patience:
+			return grant{}, err
+		default:
+			outage = err
+		}
+	}
+	if outage != nil {
+		return grant{}, outage
+	}
+	return grant{}, stillHeld(ctx)
+}
+
+func (p *poller) try(ctx context.Context, c claim) (grant, error) {
+	asked := time.Now()
+	fence, err := c.try(ctx)
+	if isAnswer(err) {
+		p.answered.Store(new(time.Now()))
+	}
+	return grant{fence: fence, release: c.release, lease: c, asked: asked}, err
+}
+
+// resend repeats a request a few times, until the server answers it.
+func resend(ctx context.Context, send func() error) error {
+	for sent := 1; ; sent++ {
+		err := send()
+		if isAnswer(err) || ended(ctx) || sent == maxSends || !sleep(ctx, resendPause) {
+			return err
+		}
+	}
+}
+
+// isAnswer reports whether err is the server's verdict, and not a failure to get one.
+func isAnswer(err error) bool {
+	return err == nil || errors.Is(err, ErrHeld) || errors.Is(err, ErrLost)
+}
+
+// ended reports whether ctx is over. A socket that was given ctx's deadline can
+// time out just before ctx itself does, so it waits out that moment.
+func ended(ctx context.Context) bool {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		<-ctx.Done()
+	}
+	return ctx.Err() != nil
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

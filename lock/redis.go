@@ -1,0 +1,160 @@
+package lock
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	_ "embed"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/store"
+)
+
+// lateRequestAge is how long a request that got no answer is expected to be
+// able to reach Redis still.
+const lateRequestAge = 2 * time.Minute
+
+var (
+	//go:embed acquire.lua
+	acquireSource string
+	//go:embed renew.lua
+	renewSource string
+	//go:embed release.lua
+	releaseSource string
+
+	acquireScript = redis.NewScript(acquireSource)
+	renewScript   = redis.NewScript(renewSource)
+	releaseScript = redis.NewScript(releaseSource)
+
+	errGone = fmt.Errorf("%w: Redis no longer has it; it expired, or was lost in a flush, an eviction or a failover", ErrLost)
+)
+
+// redisLocks keeps locks in Redis.
+//
+// Names are hashed into 256 groups. A group has one Cluster slot and one fence
+// counter, so the counters need never expire and still take bounded memory.
+type redisLocks struct {
+	node *node.Node
+	ttl  time.Duration
+
+	mu sync.Mutex // protects known
+	// known is the highest fence seen in each group. It outlives a Redis that
+	// loses its counters and has a slow clock as well.
+	known [256]int64
+}
+
+// raise notes a fence of a group, and returns the highest noted.
+func (r *redisLocks) raise(group byte, fence int64) int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.known[group] = max(r.known[group], fence)
+	return r.known[group]
+}
+
+func (r *redisLocks) newClaim(name string) claim {
+	name = r.node.Hide(name)
+	group := sha256.Sum256([]byte(name))[0]
+	prefix := fmt.Sprintf("%s:{lock:%02x}:", r.node.Namespace(), group)
+	token := rand.Text()
+	return &redisClaim{
+		locks:      r,
+		group:      group,
+		token:      token,
+		lockKey:    prefix + "held:" + store.EscapeKey(name),
+		counterKey: prefix + "fence",
+		receiptKey: prefix + "receipt:" + token,
+	}
+}
+
+type redisClaim struct {
+	locks                           *redisLocks
+	group                           byte
+	token                           string
+	lockKey, counterKey, receiptKey string
+
+	unanswered bool // an acquire may have run, or may yet run, without our knowing
+}
+
+func (c *redisClaim) try(ctx context.Context) (int64, error) {
+	reply, err := c.run(ctx, acquireScript, []string{c.lockKey, c.counterKey, c.receiptKey},
+		c.locks.ttl.Milliseconds(), c.locks.raise(c.group, 0))
+	if err != nil {
+		c.unanswered = true
+		return 0, err
+	}
+	result, err := reply.Int64Slice()
+	if err != nil {
+		return 0, err
+	}
+	granted, fence := result[0] == 1, result[1]
+	c.locks.raise(c.group, fence)
+	if !granted {
+		return 0, ErrHeld
+	}
+	return fence, nil
+}
+
+func (c *redisClaim) abandon(ctx context.Context) {
+	if c.unanswered {
+		_ = c.releaseOnce(ctx) // if this fails too, the TTL frees the lock
+	}
+}
+
+func (c *redisClaim) renew(ctx context.Context) error {
+	return c.runAsOwner(ctx, renewScript, []string{c.lockKey}, c.locks.ttl)
+}
+
+func (c *redisClaim) watch(ctx context.Context) error {
+	<-ctx.Done()
+	return nil
+}
+
+func (c *redisClaim) release(ctx context.Context) error {
+	return resend(ctx, func() error { return c.releaseOnce(ctx) })
+}
+
+func (c *redisClaim) releaseOnce(ctx context.Context) error {
+	receiptTTL := unlockTimeout
+	if c.unanswered {
+		receiptTTL = lateRequestAge
+	}
+	return c.runAsOwner(ctx, releaseScript, []string{c.lockKey, c.receiptKey}, receiptTTL)
+}
+
+// runAsOwner runs a script that answers whether the claim held the lock.
+func (c *redisClaim) runAsOwner(ctx context.Context, script *redis.Script, keys []string, ttl time.Duration) error {
+	reply, err := c.run(ctx, script, keys, ttl.Milliseconds())
+	if err != nil {
+		return err
+	}
+	owned, err := reply.Bool()
+	if err == nil && !owned {
+		return errGone
+	}
+	return err
+}
+
+// run runs a script whose arguments are the token and some numbers.
+func (c *redisClaim) run(ctx context.Context, script *redis.Script, keys []string, numbers ...int64) (*redis.Cmd, error) {
+	args := []any{c.token}
+	for _, n := range numbers {
+		args = append(args, n)
+	}
+	replies := make(chan *redis.Cmd, 1) // the function may outlive Call
+	err := c.locks.node.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error {
+		reply := script.Run(ctx, rdb, keys, args...)
+		if reply.Err() == nil {
+			replies <- reply
+		}
+		return reply.Err()
+	})
+	if err != nil {
+		return nil, err
+	}
+	return <-replies, nil
+}
