@@ -1,0 +1,31 @@
+-- Adds a write to a record's waiting part. Returns the size of ready, or -1 if the
+-- journal is full, and whether the journal is new.
+local kind, id, body, amount, limit, floor = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), tonumber(ARGV[6])
+
+local refusal = wrongKind(kind)
+if refusal then
+  return refusal
+end
+local held = redis.call('HMGET', records, 't:' .. id, 'q:' .. id)
+local since = held[1]
+if not since and not held[2] and size() >= limit then
+  return {-1, 0}
+end
+
+if kind == 'counters' then
+  redis.call('HINCRBY', records, 'a:' .. id, amount) -- first, since it fails on overflow
+end
+since = since or text(ticks(1, floor))
+redis.call('HSET', records, 'kind', kind, 'b:' .. id, body, 't:' .. id, since)
+
+if redis.call('ZSCORE', dead, id) then
+  -- A newer value replaces a dead one. An amount has to wait behind a dead one: if
+  -- it went ahead, the sink's fence would take the replay for a duplicate.
+  if kind == 'values' then
+    removeSent(id)
+  end
+elseif not redis.call('ZSCORE', due, id) then
+  redis.call('ZADD', ages, 'NX', since, id)
+  redis.call('ZADD', ready, 'NX', since, id)
+end
+return {redis.call('ZCARD', ready), meta[1] and 0 or 1}

@@ -1,0 +1,207 @@
+package writebehind
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/journal"
+	"github.com/larder-cache/larder/internal/keys"
+	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/ref"
+)
+
+// base is what a Cache and a Counter have in common. V is what is cached, and R
+// what the sink is given.
+type base[K comparable, V, R any] struct {
+	node    *node.Node
+	name    string
+	opts    Options[K, V]
+	keys    *keys.Encoder[K]
+	log     *slog.Logger
+	journal journal.Journal
+	cache   *larder.Cache[K, V]
+
+	sink    func(context.Context, []R) error
+	convert func(K, journal.Body, journal.Record) (R, error)
+	flusher flusherState
+
+	// Writes hold gate for reading, so that Close knows when the last has ended.
+	gate   sync.RWMutex
+	closed bool
+
+	warnRead rate.Sometimes
+}
+
+// prepare checks the arguments of a constructor. It starts nothing.
+func (b *base[K, V, R]) prepare(client *larder.Client, name string, sink func(context.Context, []R) error, opts Options[K, V]) (err error) {
+	if client == nil || sink == nil {
+		return errors.New("writebehind: the client and the sink must not be nil")
+	}
+	if b.opts, err = opts.withDefaults(); err != nil {
+		return err
+	}
+	b.node, b.name, b.sink = node.Of(client), name, sink
+	b.log = b.node.Logger().With("cache", name)
+	b.warnRead.Interval = time.Minute
+	if b.keys, err = keys.New[K](); err != nil {
+		return b.wrap(err)
+	}
+	if b.keys.HasVariants() {
+		return b.wrap(errors.New("a key with a variant field cannot be written, since its variants share one row"))
+	}
+	return b.wrap(b.keys.CanDecode())
+}
+
+// start makes the cache, which reserves the name, and then the journal and its flusher.
+func (b *base[K, V, R]) start(client *larder.Client, kind journal.Kind,
+	load func(context.Context, K) (V, error), loadMany func(context.Context, []K) (map[K]V, error),
+) (err error) {
+	opts := b.opts.Cache
+	if opts.LoadMany != nil {
+		opts.LoadMany = loadMany
+	}
+	if b.cache, err = larder.New(client, b.name, load, opts); err != nil {
+		return err
+	}
+	b.journal = journal.Open(b.node, journal.Config{Name: b.name, Kind: kind, Limit: b.opts.MaxPending, Replicas: b.opts.Replicas})
+	b.startFlusher()
+	return nil
+}
+
+func (b *base[K, V, R]) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("writebehind: %s: %w", b.name, err)
+}
+
+// identify returns a key's text, and the id of its record.
+func (b *base[K, V, R]) identify(key K) (text, id string, err error) {
+	if text, _, err = b.keys.Encode(key); err != nil {
+		return "", "", b.wrap(fmt.Errorf("encoding a key: %w", err))
+	}
+	keyRef := ref.Key(b.name, text)
+	if err := ref.Check(keyRef); err != nil {
+		return "", "", b.wrap(err)
+	}
+	return text, b.node.HideRef(keyRef), nil
+}
+
+func (b *base[K, V, R]) idsOf(keys []K) (ids []string, err error) {
+	ids = make([]string, len(keys))
+	for i, key := range keys {
+		if _, ids[i], err = b.identify(key); err != nil {
+			return nil, err
+		}
+	}
+	return ids, nil
+}
+
+// append puts one write in the journal.
+func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, amount int64) error {
+	text, id, err := b.identify(key)
+	if err != nil {
+		return err
+	}
+	body.Key = text
+	sealed, err := body.Seal(b.node, id)
+	if err != nil {
+		return b.wrap(err)
+	}
+
+	b.gate.RLock()
+	defer b.gate.RUnlock()
+	if b.closed {
+		return b.wrap(larder.ErrClosed)
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ready, err := b.journal.Append(ctx, id, journal.Part{Body: sealed, Amount: amount})
+	if errors.Is(err, ErrFull) {
+		b.flusher.full.Store(true)
+		b.flusher.wake()
+	} else if ready >= b.opts.BatchSize {
+		b.flusher.wake()
+	}
+	return b.wrap(err)
+}
+
+var errBypassed = errors.New("the client is not using Redis just now")
+
+// read is Journal.Read that, unless it is Strict, does not wait for a Redis that
+// is known to be in trouble.
+func (b *base[K, V, R]) read(ctx context.Context, ids []string) (journal.Snapshot, error) {
+	if !b.opts.Strict && b.node.Store() != nil {
+		if session := b.node.Session(); !session.Open() {
+			return journal.Snapshot{}, errBypassed
+		}
+	}
+	return b.journal.Read(ctx, ids)
+}
+
+// doWithout decides about a read that could not see the journal. If it returns nil
+// the read goes on with the source alone, and nothing built from it is cached.
+func (b *base[K, V, R]) doWithout(ctx context.Context, cause error) error {
+	if b.opts.Strict || ctx.Err() != nil {
+		return b.wrap(fmt.Errorf("reading the journal: %w", cause))
+	}
+	larder.DoNotStore(ctx)
+	b.warnRead.Do(func() {
+		b.log.Warn("writebehind: the journal cannot be read, so reads may lack unflushed writes", "error", cause)
+	})
+	return nil
+}
+
+// flushPoll is how often flush looks at the journal, which other instances drain too.
+const flushPoll = 10 * time.Millisecond
+
+func (b *base[K, V, R]) flush(ctx context.Context) error {
+	var upTo int64
+	for {
+		status, err := b.journal.Status(ctx)
+		if err == nil {
+			if upTo == 0 {
+				upTo = status.Tick
+				b.flusher.hurry(upTo)
+			}
+			if status.Pending == 0 || status.OldestTick > upTo {
+				return nil
+			}
+		} else if ctx.Err() == nil {
+			b.flusher.failure.Store(&err)
+		}
+		select {
+		case <-time.After(flushPoll):
+			continue
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-b.flusher.stopped:
+			err = larder.ErrClosed
+		}
+		if cause := b.flusher.failure.Load(); cause != nil {
+			err = fmt.Errorf("%w; the last attempt failed with: %w", err, *cause)
+		}
+		return b.wrap(fmt.Errorf("not everything was flushed: %w", err))
+	}
+}
+
+func (b *base[K, V, R]) close(ctx context.Context) error {
+	b.gate.Lock()
+	again := b.closed
+	b.closed = true
+	b.gate.Unlock()
+	if again {
+		return nil
+	}
+	err := b.flush(ctx)
+	b.flusher.stop(ctx)
+	return err
+}
