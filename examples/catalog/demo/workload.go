@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/larder-cache/larder/examples/catalog/shop"
+)
+
+const (
+	writeEvery = 100
+	skew       = 1.1     // the Zipf exponent of the products' popularity
+	firstPrice = 100_000 // above that of every sample product
+)
+
+// service is what a shop.Shop and the shop.DB behind it have in common.
+type service interface {
+	Product(ctx context.Context, id int64) (shop.Product, error)
+	SetPrice(ctx context.Context, id, cents int64) error
+}
+
+type workload struct{ products, workers, requests int }
+
+type result struct {
+	times         []time.Duration // of each read, sorted
+	outdated      int64
+	databaseReads int64
+	hitRatio      float64
+}
+
+func (r result) percentile(p int) time.Duration { return r.times[len(r.times)*p/100] }
+
+// A price only ever rises, so a read that finds less than the last change to have
+// returned is outdated.
+type price struct {
+	writing sync.Mutex // keeps a product's changes in order
+	changed atomic.Int64
+}
+
+func (p *price) raise(ctx context.Context, s service, id int64) error {
+	p.writing.Lock()
+	defer p.writing.Unlock()
+	cents := max(p.changed.Load()+1, firstPrice)
+	if err := s.SetPrice(ctx, id, cents); err != nil {
+		return err
+	}
+	p.changed.Store(cents)
+	return nil
+}
+
+// drive sends the requests. Each worker makes the same ones in every run.
+func (w workload) drive(ctx context.Context, s service) (result, error) {
+	var outdated atomic.Int64
+	prices := make([]price, w.products+1)
+	times := make([][]time.Duration, w.workers)
+	group, ctx := errgroup.WithContext(ctx)
+	for worker := range w.workers {
+		group.Go(func() error {
+			popular := rand.NewZipf(rand.New(rand.NewPCG(1, uint64(worker))), skew, 1, uint64(w.products-1))
+			for i := 1; i <= w.requests/w.workers; i++ {
+				id := int64(popular.Uint64()) + 1
+				if i%writeEvery == 0 {
+					if err := prices[id].raise(ctx, s, id); err != nil {
+						return err
+					}
+					continue
+				}
+				least, began := prices[id].changed.Load(), time.Now()
+				product, err := s.Product(ctx, id)
+				times[worker] = append(times[worker], time.Since(began))
+				if err != nil {
+					return err
+				}
+				if product.Cents < least {
+					outdated.Add(1)
+				}
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	r := result{times: slices.Concat(times...), outdated: outdated.Load()}
+	slices.Sort(r.times)
+	return r, err
+}

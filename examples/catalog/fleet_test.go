@@ -1,0 +1,118 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/larder-cache/larder/internal/testserver"
+)
+
+// A fleet is two instances that started together on an empty PostgreSQL and Redis.
+type fleet struct {
+	t        *testing.T
+	a, b     *instance
+	database string
+	redis    *testserver.Redis
+}
+
+func startFleet(t *testing.T) fleet {
+	f := fleet{t: t, database: postgres.NewDatabase(t), redis: testserver.StartRedis(t)}
+	f.a, f.b = start(t, f.database, f.redis.URL()), start(t, f.database, f.redis.URL())
+	f.a.ready()
+	f.b.ready()
+	testserver.Eventually(t, "the sample products to be relayed", func() bool { return f.psql("SELECT count(*) FROM larder_outbox.pending") == "0" })
+	return f
+}
+
+func (f fleet) psql(sql string) string {
+	f.t.Helper()
+	return postgres.Get(f.t).Psql(f.t, f.database, sql)
+}
+
+// agree waits until both instances show text. No entry expires in that time.
+func (f fleet) agree(path, text string) {
+	f.t.Helper()
+	for _, i := range []*instance{f.a, f.b} {
+		testserver.Eventually(f.t, path+" to show "+text, func() bool { return strings.Contains(i.call("GET", path, ""), text) })
+	}
+}
+
+func (f fleet) agreeOnTea(cents, dollars, euros string) {
+	f.t.Helper()
+	f.agree("/products/3", `"cents":`+cents+"}")
+	f.agree("/categories/tea", `"Tea no. 3","price":"`+dollars)
+	f.agree("/categories/tea?currency=EUR", `"Tea no. 3","price":"`+euros)
+}
+
+func TestInstancesAgreeAfterAPriceChangeThroughHTTP(t *testing.T) {
+	f := startFleet(t)
+	f.psql("ALTER TABLE products DISABLE TRIGGER USER") // so the service's own invalidation must do it
+	f.agreeOnTea("530", "5.30", "4.77")
+
+	f.a.setPrice(3, 1000)
+	f.a.shows("/categories/tea", `"price":"10.00"`)
+	f.agreeOnTea("1000", "10.00", "9.00")
+	f.b.setPrice(3, 2000)
+	f.agreeOnTea("2000", "20.00", "18.00")
+	f.a.stop()
+	f.b.stop()
+}
+
+func TestInstancesAgreeAfterChangesTypedInPsql(t *testing.T) {
+	f := startFleet(t)
+	f.agreeOnTea("530", "5.30", "4.77")
+	f.psql("UPDATE products SET cents = 1000 WHERE id = 3")
+	f.agreeOnTea("1000", "10.00", "9.00")
+
+	f.agree("/products/100", "404")
+	f.psql("INSERT INTO products (id, name, category, cents) VALUES (100, 'Mate', 'tea', 700)")
+	f.agree("/products/100", "Mate")
+	f.agree("/categories/tea?currency=EUR", `"Mate","price":"6.30"`)
+
+	f.agree("/categories/jam", "Jam no. 2")
+	f.psql("UPDATE products SET category = 'jam' WHERE id = 100")
+	f.agree("/categories/jam", "Mate")
+	f.agree("/categories/tea?currency=EUR", `"Tea no. 60","price":"9.90"}]`)
+	f.a.stop()
+	f.b.stop()
+}
+
+func TestInstancesAgreeWhileRedisIsDown(t *testing.T) {
+	f := startFleet(t)
+	f.agreeOnTea("530", "5.30", "4.77")
+	f.redis.Kill()
+	f.a.setPrice(3, 1000)
+	f.agreeOnTea("1000", "10.00", "9.00")
+}
+
+func TestInstancesThatStartTogetherSetTheDatabaseUpOnce(t *testing.T) {
+	f := fleet{t: t, database: postgres.NewDatabase(t), redis: testserver.StartRedis(t)}
+	conn, err := pgx.Connect(t.Context(), f.database)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close(t.Context())
+	// This holds the instances at CREATE TABLE, and lets them all go at once.
+	if _, err := conn.Exec(t.Context(), "BEGIN; CREATE TABLE products ()"); err != nil {
+		t.Fatal(err)
+	}
+	var instances []*instance
+	for range 4 {
+		instances = append(instances, start(t, f.database, f.redis.URL()))
+	}
+	testserver.Eventually(t, "the instances to wait", func() bool {
+		return f.psql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == "4"
+	})
+	if _, err := conn.Exec(t.Context(), "ROLLBACK"); err != nil {
+		t.Fatal(err)
+	}
+
+	for _, i := range instances {
+		i.ready().shows("/products/3", `"cents":530`)
+	}
+	if got := f.psql("SELECT count(*) FROM products"); got != "60" {
+		t.Errorf("there are %s products", got)
+	}
+}
