@@ -125,7 +125,10 @@ func BenchmarkCommitToEviction(b *testing.B) {
 			trigger.Notify = notify
 			db, redis := newBenchShop(b, trigger)
 			newInstance(db, redis.URL()).startRelay(db, outbox.RelayConfig{Notify: notify})
-			reloads, err := larder.New(newInstance(db, redis.URL()).client, "product",
+			reader, err := larder.Open(redis.URL(), larder.Config{Namespace: namespace, MaxLag: time.Minute})
+			must(b, err)
+			defer reader.Close(b.Context())
+			reloads, err := larder.New(reader, "product",
 				func(context.Context, int64) (int64, error) { return time.Now().UnixNano(), nil },
 				larder.Options[int64, int64]{TTL: time.Hour, Tier: larder.LocalOnly})
 			must(b, err)
@@ -184,7 +187,7 @@ func BenchmarkWriters(b *testing.B) {
 		began := time.Now()
 		for range 32 {
 			writers.Go(func() error {
-				for time.Since(began) < time.Second {
+				for time.Since(began) < 250*time.Millisecond {
 					if _, err := db.Exec(b.Context(), "UPDATE "+table+" SET price = price + 1 WHERE id = $1", rand.IntN(benchProducts)+1); err != nil {
 						return err
 					}
@@ -196,10 +199,10 @@ func BenchmarkWriters(b *testing.B) {
 		must(b, writers.Wait())
 		return float64(commits.Load()) / time.Since(began).Seconds()
 	}
-	medianRatio(1, throughput) // opens the connections and plans the statements
-	b.ReportMetric(medianRatio(7, throughput), "rate-x-plain")
+	medianRatio(2, throughput) // opens the connections and plans the statements
+	b.ReportMetric(medianRatio(29, throughput), "rate-x-plain")
 
 	db.exec("TRUNCATE larder_outbox.pending")
 	newInstance(db, redis.URL()).startRelay(db, outbox.RelayConfig{})
-	b.ReportMetric(medianRatio(5, throughput), "relayed-rate-x-plain")
+	b.ReportMetric(medianRatio(15, throughput), "relayed-rate-x-plain")
 }

@@ -112,19 +112,24 @@ func TestALongTransactionNeitherStopsTheWatermarkNorSlipsUnderIt(t *testing.T) {
 	awaitWatermark(reader, committed)
 }
 
+// On a slow database most steps carry on from the last id, and only a survey looks back.
 func TestALowerIDThatCommitsLaterIsRelayed(t *testing.T) {
-	db, redis := newShop(t)
-	in := newInstance(db, redis.URL())
-	in.startRelay(db, outbox.RelayConfig{})
-	in.wantPrice(1, 0)
-	in.wantPrice(2, 0)
+	for _, delay := range []time.Duration{0, 20 * time.Millisecond} {
+		db, redis := newShop(t)
+		slowDB, link := db.proxied()
+		in := newInstance(db, redis.URL())
+		in.startRelay(slowDB, outbox.RelayConfig{})
+		link.Delay(delay)
+		in.wantPrice(1, 0)
+		in.wantPrice(2, 0)
 
-	lower := db.begin("UPDATE products SET price = 5 WHERE id = 1")
-	db.exec("UPDATE products SET price = 6 WHERE id = 2")
-	in.awaitPrice(2, 6)
-	db.awaitDrained()
-	must(t, lower.Commit(t.Context()))
-	in.awaitPrice(1, 5)
+		lower := db.begin("UPDATE products SET price = 5 WHERE id = 1")
+		db.exec("UPDATE products SET price = 6 WHERE id = 2")
+		in.awaitPrice(2, 6)
+		db.awaitDrained()
+		must(t, lower.Commit(t.Context()))
+		in.awaitPrice(1, 5)
+	}
 }
 
 // Relay A takes a row and stalls. Relay B, which skips locked rows, finds nothing to do.

@@ -104,9 +104,25 @@ func (f function) FewRefs(rows string) string {
 	return "SELECT " + refs + " FROM (" + rows + ") changed"
 }
 
-// ManyRefs returns a query for the distinct Refs of rows.
-func (f function) ManyRefs(rows string) string {
+// SameRefs returns a condition that holds if an UPDATE left the columns of Refs
+// as they were. It gives up on columns too large to compare in memory.
+func (f function) SameRefs() string {
+	const maxBytes = 16 << 20
+	conditions := mapped(f.refColumns(), func(column string) string {
+		return fmt.Sprintf("CASE WHEN (SELECT sum(coalesce(pg_column_size(%[1]s), 8)) FROM (%[2]s) changed) < %[3]d "+
+			"THEN ARRAY(SELECT %[4]s FROM old_rows r) = ARRAY(SELECT %[4]s FROM new_rows r) END",
+			f.alias(column), f.UpdatedRows(), maxBytes, field("r")(column))
+	})
+	return strings.Join(append(conditions, "true"), " AND ")
+}
+
+// ManyRefs returns a query for the Refs of rows. Tags appear once each. Keys are
+// mostly unique already, so they are merged only if keysRepeat.
+func (f function) ManyRefs(rows string, keysRepeat bool) string {
 	queries := mapped(f.targets(), func(t target) string {
+		if !ref.IsTag(t.prefix) && !keysRepeat {
+			return "SELECT " + t.expression(f.alias) + " FROM changed"
+		}
 		if len(t.columns) == 0 {
 			return "SELECT " + t.expression(nil) + " WHERE EXISTS (SELECT FROM changed)"
 		}

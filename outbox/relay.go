@@ -233,9 +233,9 @@ func (s *shift) start(ctx context.Context) error {
 	}
 	s.started = true
 
-	namespace, log := s.node.Namespace(), s.node.Logger()
+	log := s.node.Logger()
 	var status Status
-	if err := status.addTriggers(ctx, s.pool, namespace); err != nil {
+	if err := status.addTriggers(ctx, s.pool, s.node.Namespace()); err != nil {
 		log.WarnContext(ctx, "larder: the outbox relay cannot check the triggers", "error", err)
 	}
 	for _, trigger := range status.Triggers {
@@ -245,9 +245,9 @@ func (s *shift) start(ctx context.Context) error {
 	}
 	if len(status.Triggers) == 0 && len(status.OtherNamespaces) > 0 {
 		log.WarnContext(ctx, "larder: the outbox triggers all belong to other namespaces, which this relay leaves alone",
-			"namespace", namespace, "others", status.OtherNamespaces)
+			"others", status.OtherNamespaces)
 	}
-	log.InfoContext(ctx, "larder: the outbox relay is running", "namespace", namespace, "triggers", len(status.Triggers))
+	log.InfoContext(ctx, "larder: the outbox relay is running", "triggers", len(status.Triggers))
 	return nil
 }
 

@@ -66,6 +66,15 @@ func TestABulkWriteNamesEachRefOnceInRowsOfAThousand(t *testing.T) {
 	}
 }
 
+func TestABulkUpdateThatChangesOneKeyOrTagNamesBothVersions(t *testing.T) {
+	trigger := productTrigger
+	trigger.Tags = []outbox.Tag{{Name: "category", Columns: []string{"category_id"}}}
+	db := newDatabase(t, productsTable+"INSERT INTO products SELECT n, 0, n / 1500 FROM generate_series(1, 1500) n", trigger)
+	db.expect("UPDATE products SET id = id + id / 1500", append(numbered("product:", 1, 1501), "#category:0", "#category:1")...)
+	db.expect("UPDATE products SET category_id = nullif(category_id, 1)",
+		append(numbered("product:", 1, 1499), "product:1501", "#category:0", "#category:1", "#category:")...)
+}
+
 func TestNoKeyIsLostAroundTheSizeOfARow(t *testing.T) {
 	for _, watch := range [][]string{nil, {"price"}} {
 		trigger := productTrigger

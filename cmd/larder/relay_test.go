@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -36,7 +37,7 @@ func newRelayShop(t *testing.T) relayShop {
 	psql(fmt.Sprintf("INSERT INTO products SELECT generate_series(1, %d), 0", relayProducts))
 	runLarder(t, env, installProducts...).succeeds()
 	s := relayShop{t: t, url: strings.TrimPrefix(env[0], "DATABASE_URL="), redis: testserver.StartRedis(t)}
-	s.env = append(env, "REDIS_URL="+s.redis.URL(), "LARDER_ID_SECRET="+strings.Repeat("c3Nz", 11))
+	s.env = slices.Concat(env, []string{"REDIS_URL=" + s.redis.URL(), "LARDER_ID_SECRET=" + strings.Repeat("c3Nz", 11)})
 	var err error
 	if s.pool, err = pgxpool.New(t.Context(), s.url+"&pool_max_conns=8"); err != nil {
 		t.Fatal(err)

@@ -3,6 +3,7 @@ DECLARE
   found_refs text[];
   {{- if not .PerRow}}
   many boolean := false;
+  same_refs boolean;
   {{- end}}
 BEGIN
   -- This block only reads, so its subtransaction takes no transaction id.
@@ -49,12 +50,22 @@ BEGIN
   {{template "insert" .}}
 {{- else}}
   IF many OR cardinality(found_refs) > {{refsPerRow}} THEN
+    {{- if not .Watch}}
+    -- Most updates change no key, and seeing that costs far less than merging old keys with new.
     IF TG_OP = 'UPDATE' THEN
-      {{template "insertMany" .}} FROM ({{.ManyRefs .UpdatedRows}}) {{template "chunks"}}
-    ELSIF TG_OP = 'INSERT' THEN
-      {{template "insertMany" .}} FROM ({{.ManyRefs (.Rows "new_rows")}}) {{template "chunks"}}
+      BEGIN
+        same_refs := {{.SameRefs}};
+      EXCEPTION WHEN program_limit_exceeded THEN
+        same_refs := false;
+      END;
+    END IF;
+    {{- end}}
+    IF TG_OP = 'INSERT' OR same_refs THEN
+      {{template "insertMany" .}} FROM ({{.ManyRefs (.Rows "new_rows") false}}) {{template "chunks"}}
+    ELSIF TG_OP = 'UPDATE' THEN
+      {{template "insertMany" .}} FROM ({{.ManyRefs .UpdatedRows true}}) {{template "chunks"}}
     ELSE
-      {{template "insertMany" .}} FROM ({{.ManyRefs (.Rows "old_rows")}}) {{template "chunks"}}
+      {{template "insertMany" .}} FROM ({{.ManyRefs (.Rows "old_rows") false}}) {{template "chunks"}}
     END IF;
   ELSIF cardinality(found_refs) > 0 THEN
     {{template "insert" .}}

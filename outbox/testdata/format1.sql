@@ -57,6 +57,7 @@ CREATE FUNCTION larder_outbox.record_9f404e34f1a7() RETURNS trigger
 DECLARE
   found_refs text[];
   many boolean := false;
+  same_refs boolean;
 BEGIN
   -- This block only reads, so its subtransaction takes no transaction id.
   BEGIN
@@ -79,23 +80,23 @@ BEGIN
   END;
 
   IF many OR cardinality(found_refs) > 1000 THEN
-    IF TG_OP = 'UPDATE' THEN
+    IF TG_OP = 'INSERT' OR same_refs THEN
+      INSERT INTO larder_outbox.pending (namespace, refs)
+      SELECT 'shop', array_agg(ref) FROM (
+        SELECT ref, (row_number() OVER () - 1) / 1000 AS chunk
+        FROM (WITH changed AS (SELECT r."category_id" AS c0, r."id" AS c1 FROM new_rows r) SELECT concat('product:', left(c1::text COLLATE "C", 4096)) FROM changed UNION ALL SELECT concat('#category:', left(c0::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c0 FROM changed) d) named (ref)
+      ) numbered GROUP BY chunk;
+    ELSIF TG_OP = 'UPDATE' THEN
       INSERT INTO larder_outbox.pending (namespace, refs)
       SELECT 'shop', array_agg(ref) FROM (
         SELECT ref, (row_number() OVER () - 1) / 1000 AS chunk
         FROM (WITH changed AS (SELECT v.* FROM (SELECT row_number() OVER () AS place, ROW(r."category_id", r."id", r."price")::text AS image, r."category_id" AS c0, r."id" AS c1 FROM old_rows r) o FULL JOIN (SELECT row_number() OVER () AS place, ROW(r."category_id", r."id", r."price")::text AS image, r."category_id" AS c0, r."id" AS c1 FROM new_rows r) n USING (place), LATERAL (VALUES (o.place, o.c0, o.c1), (n.place, n.c0, n.c1)) v (place, c0, c1) WHERE o.image IS DISTINCT FROM n.image) SELECT concat('product:', left(c1::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c1 FROM changed) d UNION ALL SELECT concat('#category:', left(c0::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c0 FROM changed) d) named (ref)
       ) numbered GROUP BY chunk;
-    ELSIF TG_OP = 'INSERT' THEN
-      INSERT INTO larder_outbox.pending (namespace, refs)
-      SELECT 'shop', array_agg(ref) FROM (
-        SELECT ref, (row_number() OVER () - 1) / 1000 AS chunk
-        FROM (WITH changed AS (SELECT r."category_id" AS c0, r."id" AS c1 FROM new_rows r) SELECT concat('product:', left(c1::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c1 FROM changed) d UNION ALL SELECT concat('#category:', left(c0::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c0 FROM changed) d) named (ref)
-      ) numbered GROUP BY chunk;
     ELSE
       INSERT INTO larder_outbox.pending (namespace, refs)
       SELECT 'shop', array_agg(ref) FROM (
         SELECT ref, (row_number() OVER () - 1) / 1000 AS chunk
-        FROM (WITH changed AS (SELECT r."category_id" AS c0, r."id" AS c1 FROM old_rows r) SELECT concat('product:', left(c1::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c1 FROM changed) d UNION ALL SELECT concat('#category:', left(c0::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c0 FROM changed) d) named (ref)
+        FROM (WITH changed AS (SELECT r."category_id" AS c0, r."id" AS c1 FROM old_rows r) SELECT concat('product:', left(c1::text COLLATE "C", 4096)) FROM changed UNION ALL SELECT concat('#category:', left(c0::text COLLATE "C", 4096)) FROM (SELECT DISTINCT c0 FROM changed) d) named (ref)
       ) numbered GROUP BY chunk;
     END IF;
   ELSIF cardinality(found_refs) > 0 THEN
@@ -167,12 +168,12 @@ CREATE TABLE public.products (
 
 ALTER TABLE ONLY public.events ATTACH PARTITION public.events_rest DEFAULT;
 
-INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-26 06:43:01.321556+00', 'shop', '{product:1,#category:7}');
-INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-26 06:43:01.321556+00', 'shop', '{event:1:a%3Ab}');
-INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-26 06:43:01.321556+00', 'shop', '{~6e616d653aff}');
-INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-26 06:43:01.321556+00', 'shop', '{*page}');
+INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-26 06:57:50.449323+00', 'shop', '{product:1,#category:7}');
+INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (2, '2026-12-26 06:57:50.449323+00', 'shop', '{event:1:a%3Ab}');
+INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (3, '2026-12-26 06:57:50.449323+00', 'shop', '{~6e616d653aff}');
+INSERT INTO larder_outbox.pending OVERRIDING SYSTEM VALUE VALUES (4, '2026-12-26 06:57:50.449323+00', 'shop', '{*page}');
 
-INSERT INTO larder_outbox.set_aside OVERRIDING SYSTEM VALUE VALUES (1, 0, '2026-12-26 06:43:01.321556+00', 'shop', '{NULL}', 'the Ref is NULL');
+INSERT INTO larder_outbox.set_aside OVERRIDING SYSTEM VALUE VALUES (1, 0, '2026-12-26 06:57:50.449323+00', 'shop', '{NULL}', 'the Ref is NULL');
 
 INSERT INTO public.events_rest VALUES (1, 'a:b');
 
