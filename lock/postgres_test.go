@@ -59,8 +59,12 @@ func TestACutOffHolderIsCancelledButKeepsItsPostgresLockUntilItUnlocks(t *testin
 func TestAHeldLockOutlastsServerTimeoutsAndHoldsNothingBack(t *testing.T) {
 	t.Parallel()
 	pg, url := postgres.Get(t), postgres.NewDatabase(t)
-	pg.Psql(t, url, `SELECT format('ALTER DATABASE %I SET %s', current_database(), setting) FROM unnest(ARRAY[
-		'idle_in_transaction_session_timeout = 500', 'default_transaction_isolation = serializable']) setting \gexec`)
+	pg.Psql(t, url, `SELECT format('ALTER DATABASE %I SET %s = %s', current_database(), name, value)
+		FROM pg_settings JOIN (VALUES
+			('idle_in_transaction_session_timeout', '500'),
+			('transaction_timeout', '2000'),
+			('default_transaction_isolation', 'serializable')
+		) AS wanted (name, value) USING (name) \gexec`)
 	held := take(t, postgresLocker(t, url, shortTTL), "job")
 	testserver.Eventually(t, "the lock to be older than its TTL", func() bool {
 		check(t, context.Cause(held.Context()))
