@@ -24,9 +24,10 @@ test-deps:
 	@scripts/install-test-deps
 
 # The packages that talk to Redis, against Redis 8 and Valkey.
+SERVER_PACKAGES ?= . ./lock ./writebehind ./internal/deployments
 test-servers: test-deps .tools/redis/bin/redis-server .tools/valkey/bin/valkey-server
-	LARDER_TEST_REDIS_SERVER="$(TOOLS)/redis/bin/redis-server" $(GOTEST) . ./lock ./writebehind
-	LARDER_TEST_REDIS_SERVER="$(TOOLS)/valkey/bin/valkey-server" $(GOTEST) . ./lock ./writebehind
+	LARDER_TEST_REDIS_SERVER="$(TOOLS)/redis/bin/redis-server" $(GOTEST) $(SERVER_PACKAGES)
+	LARDER_TEST_REDIS_SERVER="$(TOOLS)/valkey/bin/valkey-server" $(GOTEST) $(SERVER_PACKAGES)
 
 .tools/redis/bin/redis-server:
 	@scripts/conda-install "$(TOOLS)/redis" 'redis-server=8'
@@ -44,13 +45,14 @@ demo:
 	cd examples && go run ./catalog/demo
 
 soak: test-deps
-	go test ./internal/checker -run TestSoak -soak -timeout 60m -v
+	go test ./internal/checker -run TestSoak -soak -timeout 60m -v $(SOAKFLAGS)
 
 fuzz:
 	@scripts/fuzz $(FUZZTIME)
 
-bench:
-	cd bench && go run .
+# For one row: make bench BENCHFLAGS='-run redis-64'. -h lists the flags.
+bench: test-deps
+	cd bench && go run . $(BENCHFLAGS)
 
 dist:
 	@scripts/dist
