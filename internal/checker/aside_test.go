@@ -35,7 +35,7 @@ func cacheAsideSubject(rdb redis.UniversalClient, src source) subject {
 		}
 	})
 	return subject{
-		shelves:    []shelf{{cache: "item", keys: keysOf("item", ""), weight: 1, get: c.get}},
+		shelves:    []shelf{{cache: "item", keys: keysOf("item", ""), get: c.get}},
 		invalidate: c.invalidate,
 		hits:       func() (local, redis int64) { return c.localHits.Load(), c.redisHits.Load() },
 		close: func() {

@@ -22,7 +22,7 @@ type subject struct {
 type shelf struct {
 	cache  string
 	keys   []string // by id, the Key of its Value
-	weight int      // its share of the reads
+	remote bool     // most of its reads go to Redis
 
 	get     func(context.Context, int) (checker.Value, error)
 	getMany func(context.Context, []int) (map[int]checker.Value, error) // may be nil
@@ -64,13 +64,13 @@ func larderSubject(client *larder.Client, src source) subject {
 			return local, redis
 		},
 	}
-	add := func(name string, weight int, load loader, opts options) *larder.Cache[int, checker.Value] {
+	add := func(name string, load loader, opts options) *larder.Cache[int, checker.Value] {
 		if opts.TTL == 0 {
 			opts.TTL = time.Hour
 		}
 		cache, err := larder.New(client, name, load, opts)
 		check(err)
-		sh := shelf{cache: name, keys: keysOf(name, ""), weight: weight, get: cache.Get, getMany: cache.GetMany}
+		sh := shelf{cache: name, keys: keysOf(name, ""), remote: opts.Tier == larder.RedisOnly || opts.MaxEntries > 0, get: cache.Get, getMany: cache.GetMany}
 		if name != "page" { // what a commit returns has no nested reads to depend on
 			sh.write = func(ctx context.Context, id int, commit func()) error {
 				_, err := cache.Write(ctx, id, func(ctx context.Context) (checker.Value, error) {
@@ -95,14 +95,14 @@ func larderSubject(client *larder.Client, src source) subject {
 	}
 	tags := func(id int, _ checker.Value) []string { return []string{groupTag(id)} }
 
-	item := add("item", 40, plain("item"), options{})
-	grouped := add("tagged", 30, tagged("tagged"), options{Tags: tags, LoadMany: oneByOne(tagged("tagged"))})
-	add("local", 20, tagged("local"), options{Tags: tags, Tier: larder.LocalOnly})
-	remote := add("remote", 1, plain("remote"), options{Tier: larder.RedisOnly})
-	add("small", 1, tagged("small"), options{Tags: tags, MaxEntries: idCount / 4})
-	add("brief", 10, plain("brief"), options{TTL: 5 * maxLag, Stale: time.Hour})
-	add(ledger, 20, plain(ledger), options{CommitLag: commitLag})
-	add("page", 20, nested(plain("page"), item, grouped, remote), options{})
+	item := add("item", plain("item"), options{})
+	grouped := add("tagged", tagged("tagged"), options{Tags: tags, LoadMany: oneByOne(tagged("tagged"))})
+	add("local", tagged("local"), options{Tags: tags, Tier: larder.LocalOnly})
+	remote := add("remote", plain("remote"), options{Tier: larder.RedisOnly})
+	add("small", tagged("small"), options{Tags: tags, MaxEntries: idCount / 4})
+	add("brief", plain("brief"), options{TTL: 5 * maxLag, Stale: time.Hour})
+	add(ledger, plain(ledger), options{CommitLag: commitLag})
+	add("page", nested(plain("page"), item, grouped, remote), options{})
 	s.shelves = append(s.shelves, variantShelves(client, src)...)
 	return s
 }
@@ -144,7 +144,7 @@ func variantShelves(client *larder.Client, src source) (shelves []shelf) {
 	check(err)
 	for _, language := range []string{"/de", "/fr"} {
 		shelves = append(shelves, shelf{
-			cache: name, keys: keysOf(name, language), weight: 10,
+			cache: name, keys: keysOf(name, language),
 			get: func(ctx context.Context, id int) (checker.Value, error) {
 				return cache.Get(ctx, localized{id, language})
 			},

@@ -65,6 +65,7 @@ func startFleet(t *testing.T, s servers, workers role, seed uint64) *fleet {
 	f.workers[1].part.ReadReplicas = replicated
 	f.relay = add("relay", relayRole, true)
 
+	t.Cleanup(f.showLogsIfFailed)
 	for _, m := range f.members() {
 		f.start(m)
 	}
@@ -87,6 +88,15 @@ func (f *fleet) start(m *member) {
 	f.started = append(f.started, m.process)
 	if p.Role != relayRole {
 		f.histories = append(f.histories, p.History)
+	}
+}
+
+func (f *fleet) showLogsIfFailed() {
+	for _, m := range f.members() {
+		if f.t.Failed() && m.process != nil {
+			lines := strings.SplitAfter(m.process.Stderr(), "\n")
+			f.t.Logf("the log of %s%d ends:\n%s", m.part.Name, m.lives, strings.Join(lines[max(len(lines)-20, 0):], ""))
+		}
 	}
 }
 

@@ -66,7 +66,7 @@ func (p part) play() {
 		return
 	}
 
-	cfg := larder.Config{Namespace: namespace, MaxLag: maxLag, ReadReplicas: p.ReadReplicas}
+	cfg := larder.Config{Namespace: namespace, MaxLag: maxLag, Timeout: maxLag, ReadReplicas: p.ReadReplicas}
 	if rdb != nil {
 		client, err = larder.NewClient(rdb, cfg)
 	} else {

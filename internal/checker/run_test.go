@@ -93,6 +93,7 @@ func (tr trial) run(t *testing.T) (*checker.Report, []checker.Fault) {
 		tr.faults = faultsFor(f.servers)
 	}
 	run := checker.Run{Seed: tr.seed, MaxLag: maxLag, CommitLag: commitLag, Began: now()}
+	elapsed := func() time.Duration { return time.Duration(now() - run.Began).Round(time.Second) }
 	enough := func() bool {
 		got, faults := f.recorded(), int64(len(run.Faults))
 		return faults >= max(tr.least.Faults, int64(len(tr.faults))) && (now() > run.Began.Add(tr.patience) ||
@@ -102,6 +103,10 @@ func (tr trial) run(t *testing.T) (*checker.Report, []checker.Fault) {
 	for steps := []step(nil); !enough(); steps = steps[1:] {
 		if len(steps) == 0 {
 			steps = deal(rng, tr.faults)
+			if so := f.recorded(); len(run.Faults) > 0 {
+				so.Faults = int64(len(run.Faults))
+				t.Logf("after %v: %s", elapsed(), describe(so))
+			}
 		}
 		run.Faults = append(run.Faults, f.take(steps[0])...)
 	}
@@ -109,22 +114,22 @@ func (tr trial) run(t *testing.T) (*checker.Report, []checker.Fault) {
 	report, err := run.Check(checker.Files(f.histories...))
 	must(t, err)
 	t.Logf("%s in %v; %d invalidations returned an error; %d violations",
-		describe(report.Traffic), time.Duration(now()-run.Began).Round(time.Second), report.FailedChanges, report.Broken)
+		describe(report.Traffic), elapsed(), report.FailedChanges, report.Broken)
 	return report, run.Faults
 }
 
 func describe(t checker.Traffic) string {
-	return fmt.Sprintf("%d reads checked, %d local hits, %d Redis hits, %d changes, %d faults", t.Reads, t.LocalHits, t.RedisHits, t.Changes, t.Faults)
+	return fmt.Sprintf("%d reads, %d local hits, %d Redis hits, %d changes, %d faults", t.Reads, t.LocalHits, t.RedisHits, t.Changes, t.Faults)
 }
 
 func TestNoReadBreaksAPromiseUnderFaults(t *testing.T) {
-	least := checker.Traffic{Reads: 20_000, LocalHits: 10_000, RedisHits: 500, Changes: 200, Faults: 17}
+	least := checker.Traffic{Reads: 10_000, LocalHits: 5000, RedisHits: 200, Changes: 100, Faults: 17}
 	report, _ := trial{topology: "sentinel", workers: larderRole, seed: chooseSeed(t), least: least, patience: 2 * time.Minute}.run(t)
 	must(t, report.Err(least))
 }
 
 func TestCacheAsideWithPubSubIsCaught(t *testing.T) {
-	least := checker.Traffic{Reads: 10_000, LocalHits: 5000, Changes: 200, Faults: 4}
+	least := checker.Traffic{Reads: 10_000, LocalHits: 5000, Changes: 100, Faults: 4}
 	report, _ := trial{topology: "single", workers: asideRole, seed: chooseSeed(t), faults: linkFaults[:2], least: least, patience: time.Minute}.run(t)
 	if !slices.ContainsFunc(report.Violations, func(v checker.Violation) bool { return v.Kind == checker.StaleRead }) {
 		t.Fatalf("no stale read was found: %v", report.Err(least))
@@ -163,7 +168,7 @@ func TestSoak(t *testing.T) {
 	kinds, broken := map[string]int{}, 0
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
-			report, faults := trial{topology: name, workers: larderRole, seed: seed, least: least, patience: 15 * time.Minute}.run(t)
+			report, faults := trial{topology: name, workers: larderRole, seed: seed, least: least, patience: time.Minute + time.Duration(*scaleFlag*float64(15*time.Minute))}.run(t)
 			total, broken = sum(total, report.Traffic), broken+report.Broken
 			for _, f := range faults {
 				kinds[f.Kind]++

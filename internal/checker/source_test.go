@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	idCount    = 64 // in each cache
+	idCount    = 32 // in each cache
 	groupCount = 8
 
 	// ledger is the cache that only the outbox invalidates.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/metrics"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,11 +15,12 @@ import (
 )
 
 const (
-	readers, writers = 4, 2
+	localReaders, writers = 3, 2
+	repeats               = 4
 
 	// The pauses leave the servers and the other processes their share of the CPU.
-	readsPerBurst, readPause = 24, 2 * time.Millisecond
-	writePause               = 80 * time.Millisecond
+	keysPerBurst, readPause = 12, 10 * time.Millisecond
+	writePause              = 50 * time.Millisecond
 
 	// A process that is killed loses at most this much of its history.
 	flushInterval    = 100 * time.Millisecond
@@ -39,26 +41,37 @@ type workload struct {
 }
 
 func (w *workload) run(ctx context.Context, seed uint64) {
-	var weighted []*shelf
-	for i := range w.shelves {
-		weighted = append(weighted, slices.Repeat([]*shelf{&w.shelves[i]}, w.shelves[i].weight)...)
-	}
 	var actors sync.WaitGroup
-	for i := range uint64(readers + writers) {
-		rng := rand.New(rand.NewPCG(seed, i))
+	repeat := func(times int, pause time.Duration, act func(*rand.Rand)) {
+		seed++
+		rng := rand.New(rand.NewPCG(seed, 0))
 		actors.Go(func() {
 			for ctx.Err() == nil {
-				if i < writers {
-					w.change(rng)
-					time.Sleep(time.Duration(rng.Int64N(int64(writePause))))
-					continue
+				for range times {
+					act(rng)
 				}
-				for range readsPerBurst {
-					w.read(rng, weighted[rng.IntN(len(weighted))])
-				}
-				time.Sleep(readPause)
+				time.Sleep(time.Duration(rng.Int64N(int64(2 * pause))))
 			}
 		})
+	}
+	// Reads that wait for Redis have a goroutine to themselves, or they would
+	// leave little time for local hits.
+	var local, remote []*shelf
+	for i := range w.shelves {
+		if s := &w.shelves[i]; s.remote {
+			remote = append(remote, s)
+		} else {
+			local = append(local, s)
+		}
+	}
+	for range localReaders {
+		repeat(keysPerBurst, readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, local)) })
+	}
+	if remote != nil {
+		repeat(1, readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, remote)) })
+	}
+	for range writers {
+		repeat(1, writePause, w.change)
 	}
 
 	var reads int64
@@ -83,10 +96,9 @@ func (w *workload) run(ctx context.Context, seed uint64) {
 }
 
 func (w *workload) sample() *checker.Sample {
-	runtime.GC()
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	s := &checker.Sample{Goroutines: runtime.NumGoroutine(), HeapBytes: memory.HeapAlloc}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(live)
+	s := &checker.Sample{Goroutines: runtime.NumGoroutine(), HeapBytes: live[0].Value.Uint64()}
 	s.LocalHits, s.RedisHits = w.hits()
 	return s
 }
@@ -114,9 +126,14 @@ func (w *workload) get(s *shelf, id int) {
 	w.end(read, s.keys[id], value, err)
 }
 
+// read reads one key, or a batch, several times over. That gives hits even on a
+// machine so slow that the caches never warm up between faults.
 func (w *workload) read(rng *rand.Rand, s *shelf) {
 	if s.getMany == nil || rng.IntN(8) > 0 {
-		w.get(s, pickID(rng))
+		id := pickID(rng)
+		for range repeats {
+			w.get(s, id)
+		}
 		return
 	}
 	ids := make([]int, 8)
@@ -125,10 +142,12 @@ func (w *workload) read(rng *rand.Rand, s *shelf) {
 	}
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
-	read := w.begin("GetMany")
-	values, err := s.getMany(context.Background(), ids)
-	for _, id := range ids {
-		w.end(read, s.keys[id], values[id], err)
+	for range repeats {
+		read := w.begin("GetMany")
+		values, err := s.getMany(context.Background(), ids)
+		for _, id := range ids {
+			w.end(read, s.keys[id], values[id], err)
+		}
 	}
 }
 

@@ -33,7 +33,7 @@ type PgBouncer struct {
 func StartPgBouncer(tb testing.TB, pg *Postgres) *PgBouncer {
 	tb.Helper()
 	program := findProgram(tb, "pgbouncer", "pgbouncer", "/usr/sbin/pgbouncer")
-	port, dir := reservePort(tb), tempDir(tb)
+	port, dir := reservePort(tb), ShortTempDir(tb)
 	config := filepath.Join(dir, "pgbouncer.ini")
 	must(tb, os.WriteFile(config, fmt.Appendf(nil, pgBouncerConfig, loopback, pg.port, port), 0o600))
 	pg.account.own(tb, dir)

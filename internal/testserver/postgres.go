@@ -32,7 +32,7 @@ type Postgres struct {
 // Each setting, written "name=value", overrides the defaults.
 func StartPostgres(tb testing.TB, settings ...string) *Postgres {
 	tb.Helper()
-	pg := &Postgres{tb: tb, bin: postgresBin(tb), account: serverAccount(tb), port: reservePort(tb), dir: tempDir(tb)}
+	pg := &Postgres{tb: tb, bin: postgresBin(tb), account: serverAccount(tb), port: reservePort(tb), dir: ShortTempDir(tb)}
 	pg.args = []string{"-D", pg.dataDir(), "-h", loopback, "-p", pg.port}
 	for _, setting := range append([]string{
 		"unix_socket_directories=", "fsync=off", "max_connections=200", "shared_buffers=32MB",

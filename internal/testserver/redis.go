@@ -47,7 +47,7 @@ func StartRedis(tb testing.TB, args ...string) *Redis {
 
 func newRedis(tb testing.TB, args []string) *Redis {
 	tb.Helper()
-	r := &Redis{tb: tb, port: reservePort(tb), dir: tempDir(tb)}
+	r := &Redis{tb: tb, port: reservePort(tb), dir: ShortTempDir(tb)}
 	r.args = append([]string{
 		"--bind", loopback, "--port", r.port, "--dir", r.dir,
 		"--save", "", "--appendonly", "no",

@@ -95,9 +95,9 @@ func checkUnused(port string) error {
 
 func address(port string) string { return net.JoinHostPort(loopback, port) }
 
-// tempDir differs from tb.TempDir in that the path is short enough for a Unix
+// ShortTempDir differs from tb.TempDir in that the path is short enough for a Unix
 // socket, and the directory can be handed to another user.
-func tempDir(tb testing.TB) string {
+func ShortTempDir(tb testing.TB) string {
 	tb.Helper()
 	dir, err := os.MkdirTemp("", "larder-test-")
 	must(tb, err)
