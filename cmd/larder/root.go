@@ -28,9 +28,15 @@ Settings come from the environment, and flags override them:
 	})
 	s := newSettings(root.PersistentFlags())
 	root.AddCommand(
+		newDeadLetterCommand(s),
+		newDoctorCommand(s),
+		newInspectCommand(s),
+		newInvalidateCommand(s),
+		newLockCommand(s),
 		newOutboxCommand(s),
 		newRelayCommand(s),
 		newVersionCommand(),
+		newWatchCommand(s),
 	)
 	return root
 }

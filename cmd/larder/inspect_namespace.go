@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/doctor"
+	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/redisurl"
+	"github.com/larder-cache/larder/internal/seal"
+	"github.com/larder-cache/larder/internal/store"
+)
+
+// statusNoNamespace is the exit status when Redis has no log for the namespace.
+const statusNoNamespace = 3
+
+// A visit is a namespace in Redis, opened without joining it. A larder.Client
+// would start an epoch where there is none, and so hide a mistyped namespace.
+type visit struct {
+	doctor.Namespace
+	local *larder.Client // has no Redis; it knows how ids are hidden and values sealed
+}
+
+// visit opens no connection yet.
+func (s *settings) visit() (*visit, error) {
+	url := s.redisURL()
+	if url == "" {
+		return nil, errors.New("no Redis is named; set REDIS_URL or pass --redis-url, as in redis://localhost:6379")
+	}
+	target, err := redisurl.Parse(url)
+	if err != nil {
+		return nil, err
+	}
+	config, err := s.config()
+	if err != nil {
+		return nil, err
+	}
+	hider, err := seal.NewHider(config.IDSecret)
+	if err != nil {
+		return nil, fmt.Errorf("LARDER_ID_SECRET: %w", err)
+	}
+	local, err := larder.Open("", config)
+	if err != nil {
+		return nil, err
+	}
+	return &visit{local: local, Namespace: doctor.Namespace{
+		Name: config.Namespace, Where: target.String(), Secret: hider.Fingerprint(),
+		Store: store.New(store.Config{
+			Primary: target.Open(redisurl.Settings{Timeout: config.Timeout}), Owned: true,
+			Namespace: config.Namespace, Secret: hider.Fingerprint(), Timeout: config.Timeout,
+		}),
+	}}, nil
+}
+
+func (v *visit) close() {
+	closeClient(v.local)
+	_ = v.Store.Close() // each command has reported its own outcome
+}
+
+// hide returns a Ref as it appears in Redis.
+func (v *visit) hide(text string) string { return node.Of(v.local).HideRef(text) }
+
+// head returns where the log stands, or an error if there is no log.
+func (v *visit) head(ctx context.Context) (store.Head, error) {
+	head, err := v.Store.Head(ctx)
+	if err == nil && head.Epoch == 0 {
+		err = store.ErrNoLog
+	}
+	return head, v.explain(err)
+}
+
+// explain adds the server and the next step to an error from Redis.
+func (v *visit) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrNoLog):
+		return &exitError{statusNoNamespace, fmt.Errorf("namespace %s has no log at %s, so nothing is cached in it\n"+
+			"check LARDER_NAMESPACE or --namespace; `larder doctor` lists the namespaces there", v.Name, v.Where)}
+	}
+	return fmt.Errorf("the Redis at %s failed: %s\n%s", v.Where, v.Cause(err), doctor.NextStep(err))
+}

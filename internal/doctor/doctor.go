@@ -1,0 +1,120 @@
+// Package doctor examines a namespace from outside, for the larder command. It
+// writes nothing to Redis or PostgreSQL.
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/larder-cache/larder/internal/store"
+)
+
+// Status is the outcome of a check.
+type Status string
+
+// These are part of the command's JSON.
+const (
+	OK        Status = "ok"
+	Warning   Status = "warning"
+	Failed    Status = "failed"
+	Unchecked Status = "unchecked" // the server would not say
+)
+
+// A Finding is the outcome of one check. Its text is not yet safe for a terminal.
+type Finding struct {
+	Check  string `json:"check"`
+	Server string `json:"server"` // set for one primary of a Cluster
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	Advice string `json:"advice"`
+}
+
+func found(status Status, format string, args ...any) Finding {
+	return Finding{Status: status, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (f Finding) advise(format string, args ...any) Finding {
+	f.Advice = fmt.Sprintf(format, args...)
+	return f
+}
+
+// A Patient is what there is to examine.
+type Patient struct {
+	Redis        Namespace
+	Postgres     *pgxpool.Pool // nil if there is none
+	LegacyTables []string
+}
+
+// Examine runs every check that applies.
+func Examine(ctx context.Context, p Patient) []Finding {
+	e := &exam{Patient: p}
+	if e.add("redis.connection", e.redisConnection(ctx)) != Failed {
+		names, err := e.journalNames(ctx)
+		e.checkServers(ctx, len(names) > 0)
+		e.add("redis.rights", e.redisRights(ctx, len(names) > 0))
+		e.checkLog(ctx)
+		if err != nil {
+			e.add(journalCheck, e.unanswered(err))
+		}
+		for _, name := range names {
+			e.checkJournal(ctx, name)
+		}
+	}
+	if p.Postgres != nil {
+		e.checkPostgres(ctx)
+	}
+	e.checkRelay()
+	return e.findings
+}
+
+// An exam holds the findings so far, and what later checks need from earlier ones.
+type exam struct {
+	Patient
+	findings []Finding
+
+	head       store.Head // its Epoch is 0 unless there is a log
+	needsRelay bool
+}
+
+func (e *exam) add(check string, f Finding) Status {
+	f.Check = check
+	e.findings = append(e.findings, f)
+	return f.Status
+}
+
+// overdue is how long work may wait for a relay or a flusher before it is reported.
+const overdue = 30 * time.Second
+
+func (e *exam) checkRelay() {
+	const check, advice = "outbox.relay", "keep `larder relay --namespace %s` running, or an outbox.Relay in the application"
+	status := Warning // one may have been retired on purpose
+	if e.needsRelay {
+		status = Failed
+	}
+	switch age := micros(e.head.Time - e.head.Watermark); {
+	case e.head.Epoch == 0:
+		if e.needsRelay {
+			e.add(check, found(Unchecked, "there is no log to show a relay's progress").advise(advice, e.Redis.Name))
+		}
+	case e.head.Watermark == 0:
+		if e.needsRelay {
+			e.add(check, found(Failed, "no relay has caught up with the outbox, so changes may not reach the caches").advise(advice, e.Redis.Name))
+		}
+	case age > overdue:
+		e.add(check, found(status, "no relay has caught up with the outbox for %v", age).advise(advice, e.Redis.Name))
+	default:
+		e.add(check, found(OK, "a relay caught up with the outbox %v ago", age))
+	}
+}
+
+func micros(n int64) time.Duration { return rounded(time.Duration(n) * time.Microsecond) }
+
+func rounded(d time.Duration) time.Duration {
+	if d >= 10*time.Second {
+		return d.Round(time.Second)
+	}
+	return d.Round(time.Millisecond)
+}
