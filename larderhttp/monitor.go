@@ -1,0 +1,131 @@
+// Package larderhttp shows whether caches help an HTTP service. A Monitor counts
+// the hit ratio and latency of each route, and serves a status page.
+package larderhttp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/node"
+)
+
+// maxIntervals is how many intervals the history holds.
+const maxIntervals = 120
+
+// Config configures a Monitor. The zero Config works.
+type Config struct {
+	// Interval is the time between the points of a plot, which has 120. Zero
+	// means 5s; the least is 10ms.
+	Interval time.Duration
+
+	// Route names the route of a request that has been handled, for a router that
+	// does not set http.Request.Pattern. It must not return ids from the path.
+	// Nil means Pattern.
+	Route func(*http.Request) string
+}
+
+// Monitor watches one Client. It is safe for concurrent use.
+type Monitor struct {
+	client *larder.Client
+	cfg    Config
+	routes routeTable
+
+	mu      sync.Mutex // protects samples
+	samples []sample   // oldest first
+}
+
+type sample struct {
+	at time.Time
+	larder.Stats
+}
+
+// New returns a Monitor, which samples the client's statistics until the client
+// is closed.
+func New(client *larder.Client, cfg Config) (*Monitor, error) {
+	if client == nil {
+		return nil, errors.New("larderhttp: the client is nil")
+	}
+	if cfg.Interval = cmp.Or(cfg.Interval, 5*time.Second); cfg.Interval < 10*time.Millisecond {
+		return nil, fmt.Errorf("larderhttp: Config.Interval is %v; the least is 10ms", cfg.Interval)
+	}
+	if cfg.Route == nil {
+		cfg.Route = patternOf
+	}
+	m := &Monitor{client: client, cfg: cfg}
+	m.record(time.Now(), client.Stats())
+	go m.sampleUntil(node.Of(client).Done())
+	return m, nil
+}
+
+func (m *Monitor) sampleUntil(done <-chan struct{}) {
+	ticker := time.NewTicker(m.cfg.Interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-done:
+			return
+		case <-ticker.C:
+			m.record(time.Now(), m.client.Stats())
+		}
+	}
+}
+
+func (m *Monitor) record(at time.Time, stats larder.Stats) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.samples) > maxIntervals {
+		m.samples = slices.Delete(m.samples, 0, 1)
+	}
+	m.samples = append(m.samples, sample{at, stats})
+}
+
+// A point is what happened between two samples.
+type point struct {
+	Time        time.Time             `json:"time"` // when the interval ended
+	Length      time.Duration         `json:"length"`
+	SyncAge     time.Duration         `json:"sync_age"`
+	RedisErrors int64                 `json:"redis_errors"`
+	Caches      map[string]cacheUsage `json:"caches"`
+}
+
+type cacheUsage struct {
+	Hits     int64         `json:"hits"`
+	Misses   int64         `json:"misses"`
+	Loads    int64         `json:"loads"`
+	LoadTime time.Duration `json:"load_time"`
+}
+
+func usageOf(c larder.CacheStats) cacheUsage {
+	return cacheUsage{c.LocalHits + c.RedisHits, c.Misses, c.Loads, c.LoadTime}
+}
+
+// plus returns u with v added sign times.
+func (u cacheUsage) plus(sign int64, v cacheUsage) cacheUsage {
+	return cacheUsage{u.Hits + sign*v.Hits, u.Misses + sign*v.Misses, u.Loads + sign*v.Loads, u.LoadTime + time.Duration(sign)*v.LoadTime}
+}
+
+func (m *Monitor) history() []point {
+	m.mu.Lock()
+	samples := slices.Clone(m.samples)
+	m.mu.Unlock()
+
+	points := make([]point, len(samples)-1)
+	for i := range points {
+		before, after := samples[i], samples[i+1]
+		p := point{after.at.UTC(), after.at.Sub(before.at), after.SyncAge, after.RedisErrors - before.RedisErrors, map[string]cacheUsage{}}
+		for _, c := range after.Caches {
+			p.Caches[c.Name] = usageOf(c)
+		}
+		for _, c := range before.Caches {
+			p.Caches[c.Name] = p.Caches[c.Name].plus(-1, usageOf(c))
+		}
+		points[i] = p
+	}
+	return points
+}

@@ -1,0 +1,122 @@
+package larderhttp
+
+import (
+	"encoding/json"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/testserver"
+)
+
+func pageText(m *Monitor) string { return request(m.StatusPage(), http.MethodGet, "/").Body.String() }
+
+func TestJSONHasTheStatsTheRoutesAndAHistoryThatAddsUp(t *testing.T) {
+	m := newMonitor(t, "", Config{Interval: 10 * time.Millisecond})
+	products := newCache(t, m, "product", loadSecret) // after the first sample
+	h := m.Middleware(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = products.Get(r.Context(), "secret-key") }))
+	for range 3 {
+		request(h, http.MethodGet, "/")
+	}
+	var s status
+	testserver.Eventually(t, "the reads to be sampled", func() bool {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("Accept", "application/json")
+		m.StatusPage().ServeHTTP(w, r)
+		if err := json.Unmarshal(w.Body.Bytes(), &s); err != nil || strings.Contains(w.Body.String(), "secret") {
+			t.Fatalf("%v in %s", err, w.Body)
+		}
+		var total cacheUsage
+		for _, p := range s.History {
+			total = total.plus(1, p.Caches["product"])
+		}
+		return total.Hits == 2 && total.Misses == 1 && total.Loads == 1
+	})
+	if s.Stats.Caches[0].LocalHits != 2 || s.Routes[0].Requests != 3 {
+		t.Errorf("got %+v and %+v", s.Stats, s.Routes)
+	}
+}
+
+func TestHistoryKeepsOnlyTheLatestIntervals(t *testing.T) {
+	m := newMonitor(t, "", Config{Interval: time.Hour})
+	start := time.Now()
+	for i := range int64(1000) {
+		m.record(start.Add(time.Duration(i)*time.Second), larder.Stats{RedisErrors: i * i})
+	}
+	points := m.history()
+	if last := points[len(points)-1]; len(points) != maxIntervals || last.RedisErrors != 999*999-998*998 || last.Length != time.Second {
+		t.Errorf("%d points end with %+v", len(points), last)
+	}
+}
+
+func TestThePageOnlyReads(t *testing.T) {
+	page := newMonitor(t, "", Config{Interval: time.Hour}).StatusPage()
+	for _, c := range []struct {
+		method, target string
+		code           int
+		text           string
+	}{
+		{http.MethodGet, "/", 200, "no caches yet"},
+		{http.MethodGet, "/", 200, "this client has no Redis"},
+		{http.MethodGet, "/any/path?format=json", 200, `"routes":[],"history":[]`},
+		{http.MethodGet, "/?format=xml", 400, "html or json"},
+		{http.MethodPost, "/", 405, "read-only"},
+		{http.MethodDelete, "/?format=json", 405, "read-only"},
+	} {
+		if w := request(page, c.method, c.target); w.Code != c.code || !strings.Contains(w.Body.String(), c.text) {
+			t.Errorf("%s %s: want %d and %q, got %d and %s", c.method, c.target, c.code, c.text, w.Code, w.Body)
+		}
+	}
+}
+
+func TestThePageSaysWhenRedisIsGoneAndWhenItIsBack(t *testing.T) {
+	proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
+	m := newMonitor(t, proxy.URL(), Config{})
+	shows := func(text string) {
+		testserver.Eventually(t, text, func() bool { return strings.Contains(pageText(m), text) })
+	}
+	shows("In sync with Redis")
+	proxy.Cut()
+	if err := m.client.Invalidate(t.Context(), larder.Tag("sale")); err == nil {
+		t.Fatal("Redis was reached")
+	}
+	shows("Reads are bypassing Redis")
+	shows("Invalidations have yet to reach Redis")
+	proxy.Heal()
+	shows("In sync with Redis")
+}
+
+func TestTheRelayIsNotBlamedForAnOutageOfRedis(t *testing.T) {
+	for syncAge, want := range map[time.Duration]string{0: "No relay has caught up with the outbox for 2 min.", 2 * time.Minute: "Out of sync for 2 min, so entries last only 1s."} {
+		if got := problemsOf(larder.Stats{SyncAge: syncAge, OutboxLag: 2 * time.Minute}, time.Second); len(got) != 1 || got[0] != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestAPlotLeavesAGapWhereThereWereNoReads(t *testing.T) {
+	var points []point
+	for _, u := range []cacheUsage{{Hits: 1}, {Hits: 1, Misses: 1}, {}, {Misses: 1}} {
+		points = append(points, point{Caches: map[string]cacheUsage{"a": u}})
+	}
+	got := newPlot("", points, func(p point) float64 { return hitRatio(p.Caches["a"], 0) }, 1, formatPercent)
+	if want := (plot{Latest: "0%", Top: "100%", Path: "M0.0 0.0L25.0 0.0L50.0 50.0M75.0 100.0L100.0 100.0"}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestFiguresAreShortAndNeverRoundedUpToPerfect(t *testing.T) {
+	for _, c := range [][2]string{
+		{formatPercent(0.99999), "99.9%"}, {formatPercent(0.57), "57%"}, {formatPercent(math.NaN()), noValue},
+		{formatNumber(0.2), "0.2"}, {formatNumber(1234), "1234"}, {formatNumber(12345), "12.3k"}, {formatNumber(999_999), "1M"},
+		{formatSeconds(0), "0"}, {formatSeconds(0.0123456), "12.3 ms"}, {formatSeconds(5400), "1.5 h"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("got %s, want %s", c[0], c[1])
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package larderhttp
+
+import (
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/larder-cache/larder/internal/tally"
+)
+
+const (
+	maxRoutes   = 500
+	maxRouteLen = 200
+
+	noRoute     = "(no route)"
+	otherRoutes = "(other routes)"
+)
+
+// Middleware counts each request under its route, with its latency and the cache
+// reads made with its context, on any Client.
+//
+// Put it directly round the http.ServeMux, or round the handlers in it: the
+// route is lost if something in between copies the request.
+func (m *Monitor) Middleware(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, reads := tally.With(r.Context())
+		inner, began := r.WithContext(ctx), time.Now()
+		defer func() {
+			// Outer middleware reads the pattern from its own request, and the server
+			// removes a form's temporary files through it.
+			r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
+			m.routes.find(m.cfg.Route(inner)).add(time.Since(began), reads)
+		}()
+		next.ServeHTTP(w, inner)
+	})
+}
+
+func patternOf(r *http.Request) string {
+	if r.Method == http.MethodConnect { // when it redirects one, ServeMux sets Pattern to the path
+		return ""
+	}
+	return r.Pattern
+}
+
+// RouteStats is a snapshot of one route. Counts run from when the Monitor was
+// made. In JSON, durations are nanoseconds.
+type RouteStats struct {
+	// Route is the pattern, cut to 200 bytes. Requests without one count under
+	// "(no route)", and those past the first 500 routes under "(other routes)".
+	Route    string `json:"route"`
+	Requests int64  `json:"requests"`
+
+	// Hits and Misses count keys. What a loader reads from other caches is left out.
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
+
+	// The latency of requests. Percentiles are right to within a tenth.
+	Mean time.Duration `json:"mean"`
+	P50  time.Duration `json:"p50"`
+	P99  time.Duration `json:"p99"`
+}
+
+// HitRatio returns the fraction of reads that a tier answered, or 0 before any.
+func (s RouteStats) HitRatio() float64 { return float64(s.Hits) / float64(max(s.Hits+s.Misses, 1)) }
+
+// Routes returns a snapshot of every route that has had a request, in the order
+// of their names.
+func (m *Monitor) Routes() []RouteStats {
+	m.routes.mu.RLock()
+	routes := maps.Clone(m.routes.byName)
+	m.routes.mu.RUnlock()
+
+	stats := make([]RouteStats, 0, len(routes))
+	for _, name := range slices.Sorted(maps.Keys(routes)) {
+		stats = append(stats, routes[name].stats(name))
+	}
+	return stats
+}
+
+type routeTable struct {
+	mu     sync.RWMutex // protects the map, not the routes in it
+	byName map[string]*route
+}
+
+func (t *routeTable) find(name string) *route {
+	if name = name[:min(len(name), maxRouteLen)]; name == "" {
+		name = noRoute
+	}
+	t.mu.RLock()
+	r := t.byName[name]
+	t.mu.RUnlock()
+	if r != nil {
+		return r
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byName == nil {
+		t.byName = map[string]*route{}
+	}
+	if t.byName[name] == nil && len(t.byName) >= maxRoutes {
+		name = otherRoutes
+	}
+	if t.byName[name] == nil {
+		t.byName[strings.Clone(name)] = new(route)
+	}
+	return t.byName[name]
+}
+
+// Latencies are counted in four buckets for each doubling, from 1µs to over an hour.
+const (
+	bucketsPerDoubling = 4
+	buckets            = 32 * bucketsPerDoubling
+)
+
+type route struct {
+	hits, misses atomic.Int64
+	micros       atomic.Int64 // in nanoseconds, long-lived requests would overflow it within weeks
+	latencies    [buckets]atomic.Int64
+}
+
+func (r *route) add(took time.Duration, reads *tally.Tally) {
+	r.hits.Add(reads.Hits.Load())
+	r.misses.Add(reads.Misses.Load())
+	r.micros.Add(took.Round(time.Microsecond).Microseconds())
+	bucket := int(bucketsPerDoubling * math.Log2(max(float64(took)/float64(time.Microsecond), 1)))
+	r.latencies[min(bucket, buckets-1)].Add(1)
+}
+
+func (r *route) stats(name string) RouteStats {
+	s := RouteStats{Route: name, Hits: r.hits.Load(), Misses: r.misses.Load()}
+	var upTo [buckets]int64 // requests in each bucket and those before it
+	for i := range upTo {
+		s.Requests += r.latencies[i].Load()
+		upTo[i] = s.Requests
+	}
+	percentile := func(p int64) time.Duration {
+		bucket, _ := slices.BinarySearch(upTo[:], (s.Requests*p+99)/100)
+		return time.Duration(math.Exp2((float64(bucket)+0.5)/bucketsPerDoubling) * float64(time.Microsecond))
+	}
+	s.Mean, s.P50, s.P99 = time.Duration(r.micros.Load()/max(s.Requests, 1))*time.Microsecond, percentile(50), percentile(99)
+	return s
+}
