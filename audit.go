@@ -15,8 +15,7 @@ func (c *Cache[K, V]) audit(r *request[V], key K, e *entry[V]) {
 	if int64(r.start) < due || !c.canLoad(r) || !c.auditAt.CompareAndSwap(due, int64(clock.Never)) {
 		return
 	}
-	j, view, served := c.newJob(r, false), r.view, r.start
-	j.ctx, j.share, j.depth, j.background = context.WithoutCancel(j.ctx), c.refreshes.share, 0, true
+	j, view, served := c.inBackground(c.newJob(r, false)), r.view, r.start
 	c.client.work.spawn(false, func() {
 		if at, err := c.addressOf(key); err == nil {
 			if field, stale := c.provenStale(j, key, at, e, view); stale {
@@ -53,7 +52,7 @@ func (c *Cache[K, V]) provenStale(j job[V], key K, at address, e *entry[V], view
 
 // differsFromSource loads key without storing it. A failed load is no difference.
 func (c *Cache[K, V]) differsFromSource(j job[V], key K, at address, e *entry[V]) (field string, differs bool) {
-	turn, err := c.client.awaitTurn(j.share, c.opts.LoadTimeout)
+	turn, err := c.client.awaitTurn(nil, false, c.opts.LoadTimeout)
 	if err != nil {
 		return "", false
 	}

@@ -48,7 +48,8 @@ type Cache[K comparable, V any] struct {
 	loss      lossCheck
 
 	// scoped is set once a loader has said more about an entry than its value
-	// does, through DependsOn, SetTTL, DoNotStore or a nested read.
+	// does, through DependsOn, SetTTL, DoNotStore or a nested read. Entries carry
+	// it to the processes that read them.
 	scoped atomic.Bool
 
 	warnUnstorable, warnRefresh rate.Sometimes

@@ -27,7 +27,7 @@ type Client struct {
 	node *node.Node
 	cfg  Config
 
-	turns chan struct{} // holds one element for each running loader
+	turns turnPool
 	work  workGroup
 	waits waitGraph
 
@@ -110,7 +110,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 	n := node.Start(settings)
 	c := &Client{
 		handle: node.NewHandle(n), node: n, cfg: cfg,
-		turns: make(chan struct{}, cfg.MaxLoads), work: newWorkGroup(),
+		turns: turnPool{free: cfg.MaxLoads}, work: newWorkGroup(),
 		caches: map[string]anyCache{}, swept: make(chan struct{}),
 	}
 	n.Busy = c.work.busy

@@ -256,3 +256,18 @@ func TestABadRefIsReportedAndTheOthersStillTakeEffect(t *testing.T) {
 		wantError(t, errorOf(careless.Get(t.Context(), "k")), "DependsOn", "empty")
 	})
 }
+
+func TestADefaultThatStandsForAFailedReadIsNotCached(t *testing.T) {
+	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
+		db := newSource(map[string]int{"k": 1})
+		inner := db.cache(t, client, options{})
+		outer := newCache(t, client, "outer", func(ctx context.Context, key string) (int, error) {
+			value, _ := inner.Get(ctx, key)
+			return value, nil
+		}, options{})
+		db.failWith(errSource)
+		wantGet(t, outer, "k", 0)
+		db.failWith(nil)
+		wantGet(t, outer, "k", 1)
+	})
+}

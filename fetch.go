@@ -16,8 +16,11 @@ type job[V any] struct {
 	session node.Session
 	load    func(context.Context) (V, error) // from GetWith
 	batch   bool                             // LoadMany loads them in one call
-	share   chan struct{}                    // of the turns; nil for all of them
 	depth   int                              // of nesting
+
+	// With a share, each load queues for a place in it, until unwanted is closed.
+	share    share
+	unwanted <-chan struct{}
 
 	background bool // it is a refresh or an audit
 }
@@ -32,10 +35,10 @@ func (c *Cache[K, V]) newJob(r *request[V], many bool) job[V] {
 
 // takeOff starts the flights that r opened. It reads Redis itself, which saves a
 // goroutine for each hit, unless r could not wait as long as Redis may take.
-func (c *Cache[K, V]) takeOff(r *request[V], flights []*flight[K, V], many bool) {
-	j := c.newJob(r, many)
-	if many && !j.batch {
-		j.share = c.client.newShare()
+func (c *Cache[K, V]) takeOff(r *request[V], flights []*flight[K, V]) {
+	j := c.newJob(r, r.many)
+	if r.many && !j.batch {
+		j.share, j.unwanted = c.client.newShare(), r.ctx.Done()
 	}
 	if deadline, ok := r.ctx.Deadline(); c.inRedis && ok && time.Until(deadline) < c.client.cfg.Timeout {
 		c.flyInBackground(j, flights)
@@ -134,6 +137,9 @@ func (c *Cache[K, V]) open(hidden string, at envelope.Place, data []byte, view *
 	}
 	if !c.current(hidden, &stored.Header, view, fromReplica) {
 		return nil
+	}
+	if stored.Scoped && !c.scoped.Load() {
+		c.scoped.Store(true)
 	}
 	e := entryFrom[V](&stored.Header, view)
 	payload, err := stored.Payload(at, c.node.Sealer())

@@ -25,12 +25,39 @@ type flight[K comparable, V any] struct {
 	rejected []byte // the value in Redis that would not do
 	token    string // set while it may hold the lease
 	leased   bool
+	holder   int64 // the last that it found holding the lease
+	holders  int
 
 	expired atomic.Pointer[entry[V]] // found in Redis, and good only for StaleIfError
 
 	landed    atomic.Bool
-	answer[V]               // set before landed
-	done      chan struct{} // made by the first to wait; protected by flightTable.mu
+	answer[V] // set before landed
+
+	done   latch // opens when it lands
+	urgent latch // opens when a read joins that should not wait for a whole batch
+}
+
+// A latch is a channel that is closed once, and made only if someone waits for
+// it. flightTable.mu protects it.
+type latch struct {
+	ch     chan struct{}
+	isOpen bool
+}
+
+func (l *latch) open() {
+	if l.ch != nil && !l.isOpen {
+		close(l.ch)
+	}
+	l.isOpen = true
+}
+
+func (l *latch) opening() <-chan struct{} {
+	if l.ch == nil {
+		if l.ch = make(chan struct{}); l.isOpen {
+			close(l.ch)
+		}
+	}
+	return l.ch
 }
 
 // flightTable holds the flight that new reads of each key may join.
@@ -67,6 +94,10 @@ func (c *Cache[K, V]) board(r *request[V], key K) (seat[K, V], answer[V]) {
 	c.flights.mu.Lock()
 	defer c.flights.mu.Unlock()
 	if f := c.flights.open[key]; f != nil && c.joinable(r, f) {
+		// A loader is urgent because it may be what the batch is waiting for.
+		if !r.many || r.scope != nil {
+			f.urgent.open()
+		}
 		return seat[K, V]{flight: f}, answer[V]{}
 	}
 	// A flight installs its entry before it leaves the table. Without this look,
@@ -106,9 +137,7 @@ func (c *Cache[K, V]) land(f *flight[K, V], a answer[V], keep bool) {
 		delete(c.flights.open, f.key)
 	}
 	f.landed.Store(true)
-	if f.done != nil {
-		close(f.done)
-	}
+	f.done.open()
 }
 
 func (c *Cache[K, V]) fail(flights []*flight[K, V], err error) {
@@ -121,10 +150,12 @@ func (c *Cache[K, V]) fail(flights []*flight[K, V], err error) {
 func (t *flightTable[K, V]) landing(f *flight[K, V]) <-chan struct{} {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if f.done == nil {
-		if f.done = make(chan struct{}); f.landed.Load() {
-			close(f.done)
-		}
-	}
-	return f.done
+	return f.done.opening()
+}
+
+// urgency returns a channel that is closed once f is urgent.
+func (t *flightTable[K, V]) urgency(f *flight[K, V]) <-chan struct{} {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return f.urgent.opening()
 }

@@ -12,7 +12,8 @@ import (
 // ends. Redis failing never fails a Get.
 //
 // Called from the loader of a cache on the same Client, with the loader's
-// context, it makes that entry depend on this one.
+// context, it makes that entry depend on this one. If it fails there, whatever
+// that loader returns is not cached.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	var e *entry[V]
 	if c.local.entries != nil {

@@ -1,6 +1,7 @@
 package larder
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -22,7 +23,7 @@ func (c *Cache[K, V]) resolve(j job[V], flights []*flight[K, V]) {
 	for {
 		// The turn comes first, so that no process waits on a load that is queued.
 		queued := time.Now()
-		turn, err := c.client.awaitTurn(j.share, c.opts.LoadTimeout)
+		turn, err := c.awaitTurn(&j, flights[0])
 		if err != nil {
 			c.fail(flights, fmt.Errorf("%w (cache %s)", err, c.name))
 			return
@@ -50,6 +51,40 @@ func (c *Cache[K, V]) resolve(j job[V], flights []*flight[K, V]) {
 	}
 }
 
+// errUnwanted ends a flight that was still queued when its batch was given up.
+// Reads that had joined it go again.
+var errUnwanted = errors.New("larder: the load is no longer wanted")
+
+// awaitTurn queues f for a place in j's share, if it has one, and then for a turn.
+func (c *Cache[K, V]) awaitTurn(j *job[V], f *flight[K, V]) (*turn, error) {
+	in := j.share
+	if in != nil {
+		select {
+		case in <- struct{}{}:
+		case <-c.flights.urgency(f):
+			in = nil
+		case <-j.unwanted:
+			return nil, errUnwanted
+		case <-c.node.Done():
+			return nil, ErrClosed
+		}
+	}
+	return c.client.awaitTurn(in, j.depth > 0, c.opts.LoadTimeout)
+}
+
+// maxHolders is how many loads by other processes a flight waits for. If they
+// leave no value, as for a key that is not found, a busy process could take the
+// lease again and again between two polls.
+const maxHolders = 2
+
+// waitsFor reports whether f should wait for this holder of its lease.
+func (f *flight[K, V]) waitsFor(holder int64) bool {
+	if f.holders == 0 || holder != f.holder {
+		f.holder, f.holders = holder, f.holders+1
+	}
+	return f.holders <= maxHolders
+}
+
 // lease asks for the flights' leases, which takes a second look at each entry.
 // It lands those that find a value. Of the others, mine are to be loaded now,
 // with or without the lease, and theirs are being loaded elsewhere.
@@ -69,10 +104,10 @@ func (c *Cache[K, V]) lease(s *node.Session, flights []*flight[K, V]) (mine, the
 				f.token = ""
 			}
 			switch grant := ops[i].Grant(); {
-			case ops[i].Err() != nil || grant == store.Granted || grant == store.HeldByWriter:
-				mine = append(mine, f)
-			case grant == store.HeldByLoader:
+			case grant == store.HeldByLoader && f.waitsFor(ops[i].Holder()):
 				theirs = append(theirs, f)
+			case grant != store.NewValue || ops[i].Err() != nil:
+				mine = append(mine, f)
 			case !c.offer(f, ops[i].Value(), s.View, false):
 				again = append(again, f)
 			}
@@ -131,7 +166,9 @@ func (c *Cache[K, V]) settle(s *node.Session, flights []*flight[K, V], l *load[V
 
 func (c *Cache[K, V]) settlement(f *flight[K, V], r result[V], l *load[V]) store.Op {
 	if r.keep {
-		if op, ok := c.fill(f.place, f.token, r, r.entry.header(l.stamp, l.took)); ok {
+		h := r.entry.header(l.stamp, l.took)
+		h.Scoped = c.scoped.Load()
+		if op, ok := c.fill(f.place, f.token, r, h); ok {
 			return op
 		}
 	}

@@ -239,3 +239,20 @@ func TestGetWithUsesItsOwnLoaderAndPeekNeverLoads(t *testing.T) {
 		wantEqual(t, "Peek", outcome[int]{value, err}, outcome[int]{value: 1})
 	}
 }
+
+func TestAWaiterLoadsForItselfWhenTheLeaseKeepsChangingHandsWithNoValue(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
+	cache, rdb := db.cache(t, open(t, server.URL(), calm), options{LoadTimeout: time.Hour}), server.Client()
+	wantGet(t, cache, "k", 1)
+	field, _ := onlyField(t, server, "larder:item:k")
+	must(t, cache.Invalidate(t.Context(), "k"))
+	holder := 0
+	changeHands := func() {
+		holder++
+		must(t, rdb.HSet(t.Context(), "larder:item:k", "l"+field[1:], fmt.Sprintf("%07x000000000L9000000000000", holder)).Err())
+	}
+	changeHands()
+	read := goGet(t.Context(), cache, "k")
+	testserver.Eventually(t, "the read", func() bool { changeHands(); return len(read) > 0 })
+	wantEqual(t, "the answer", <-read, outcome[int]{value: 1})
+}

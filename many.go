@@ -16,6 +16,7 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 		return nil, fmt.Errorf("larder: cache %s: a batch of %d keys is %w of %d", c.name, len(keys), ErrLimit, maxBatchKeys)
 	}
 	r := c.newRequest(ctx)
+	r.many = true
 	values := make(map[K]V, len(keys))
 	var failures BatchError[K]
 	c.readMany(&r, keys, func(key K, a answer[V]) {
@@ -74,7 +75,7 @@ func (c *Cache[K, V]) boardMany(r *request[V], keys []K) ([]seat[K, V], []answer
 	opened := make([]*flight[K, V], 0, len(keys))
 	defer func() {
 		if len(opened) > 0 {
-			c.takeOff(r, opened, true)
+			c.takeOff(r, opened)
 		}
 	}()
 	for i, key := range keys {

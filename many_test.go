@@ -190,3 +190,37 @@ func TestWarmStopsWhenItsContextEnds(t *testing.T) {
 		wantIs(t, cache.Warm(ctx, endless, larder.WarmOptions{}), context.DeadlineExceeded)
 	})
 }
+
+func TestNestedLoadersOfALargeBatchDoNotTimeOutInTheQueue(t *testing.T) {
+	inProcess(t, larder.Config{MaxLoads: 4}, func(t *testing.T, client *larder.Client) {
+		keys, rows := numbered(200)
+		inner := newSource(rows).cache(t, client, options{})
+		outer := newCache(t, client, "outer", func(ctx context.Context, key string) (int, error) {
+			time.Sleep(100 * time.Millisecond)
+			return inner.Get(ctx, key)
+		}, options{LoadTimeout: time.Second})
+		must(t, errorOf(outer.GetMany(t.Context(), keys)))
+	})
+}
+
+func TestASingleReadDoesNotWaitForABatchAndAnAbandonedBatchStopsLoading(t *testing.T) {
+	inProcess(t, larder.Config{MaxLoads: 4}, func(t *testing.T, client *larder.Client) {
+		keys, _ := numbered(100)
+		cache := newCache(t, client, "item", func(context.Context, string) (int, error) { time.Sleep(time.Second); return 1, nil }, options{})
+		ctx, cancel := context.WithCancel(t.Context())
+		abandoned, patient := make(chan error), make(chan error)
+		go func() { abandoned <- errorOf(cache.GetMany(ctx, keys)) }()
+		synctest.Wait()
+		go func() { patient <- errorOf(cache.GetMany(t.Context(), keys[50:53])) }()
+
+		began := time.Now()
+		wantGet(t, cache, "70", 1)
+		wantEqual(t, "the wait", time.Since(began), time.Second)
+		cancel()
+		wantIs(t, <-abandoned, context.Canceled)
+		must(t, <-patient)
+		if pass(time.Hour); cache.Stats().Loads > 6 {
+			t.Errorf("%d loads ran", cache.Stats().Loads)
+		}
+	})
+}

@@ -59,7 +59,7 @@ func TestOpenNamesTheSettingThatIsWrong(t *testing.T) {
 
 func TestNewClientRefusesWhatCannotKeepThePromises(t *testing.T) {
 	ring, replicas, plain := redis.NewRing(&redis.RingOptions{}), redis.NewClusterClient(&redis.ClusterOptions{ReadOnly: true}), redis.NewClusterClient(&redis.ClusterOptions{})
-	for want, rdb := range map[string]redis.UniversalClient{"Ring": ring, "replicas": replicas, "nil": nil} {
+	for want, rdb := range map[string]redis.UniversalClient{"Ring": ring, "replicas": replicas, "nil": nil, "several servers": struct{ *redis.Ring }{ring}} {
 		wantError(t, errorOf(larder.NewClient(rdb, larder.Config{})), want)
 	}
 	wantError(t, errorOf(larder.NewClient(plain, larder.Config{TLS: &tls.Config{}})), "for Open")

@@ -296,3 +296,46 @@ func TestAHostWhoseClockIsOffSharesEntriesAndDeadlines(t *testing.T) {
 		}
 	}
 }
+
+func TestQueuedLoadsDoNotEachTryARedisThatHasFailed(t *testing.T) {
+	keys, rows := numbered(20)
+	server, db := testserver.StartRedis(t), newSource(rows)
+	proxy := testserver.StartProxy(t, server.Addr())
+	client := open(t, proxy.URL(), larder.Config{MaxLag: time.Hour, Timeout: time.Second, MaxLoads: 4})
+	cache, stall, done := db.cache(t, client, options{}), db.stallNext(t), make(chan error, 1)
+	go func() { done <- errorOf(cache.GetMany(t.Context(), keys)) }()
+	receive(t, stall.reached)
+	proxy.DropReplies()
+	wantError(t, client.Sync(t.Context()))
+	lease := proxy.Hold(testserver.Contains("larder:item:"))
+	stall.release()
+	must(t, receive(t, done))
+	select {
+	case <-lease.Reached():
+		t.Error("a queued load went to Redis")
+	default:
+	}
+	if n := client.Stats().RedisErrors; n > 10 {
+		t.Errorf("%d calls failed", n)
+	}
+}
+
+func TestAnInvalidationOnAPrimaryWithASlowClockStillHoldsInItsProcess(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
+	client, _ := openLagging(t, server, calm)
+	cache, rdb := db.cache(t, client, tagged), server.Client()
+	head := rdb.HGet(t.Context(), metaKey, "head").Val()
+	// The old primary's clock is far ahead, and the new one lacks its last record.
+	must(t, rdb.XAdd(t.Context(), &redis.XAddArgs{Stream: logKey, ID: "3000000000000000-0", Values: []string{
+		"v", "1", "e", rdb.HGet(t.Context(), metaKey, "epoch").Val(), "p", head, "s", "", "r", "\x00",
+	}}).Err())
+	must(t, rdb.HSet(t.Context(), metaKey, "head", "3000000000000000").Err())
+	must(t, client.Sync(t.Context()))
+	wantGet(t, cache, "k", 1)
+	must(t, rdb.Del(t.Context(), logKey).Err())
+	must(t, rdb.HSet(t.Context(), metaKey, "head", head).Err())
+
+	db.set("k", 2)
+	must(t, client.Invalidate(t.Context(), larder.Tag("all")))
+	wantGet(t, cache, "k", 2)
+}

@@ -2,6 +2,7 @@ package larder
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/larder-cache/larder/internal/clock"
@@ -18,6 +19,7 @@ type request[V any] struct {
 	load   func(context.Context) (V, error) // from GetWith
 	scope  *scope                           // of the loader that is calling, if any
 	tally  *tally.Tally
+	many   bool // it is a GetMany
 	paused bool // that loader has given up its turn
 }
 
@@ -58,7 +60,7 @@ func (c *Cache[K, V]) read(r *request[V], key K, held *entry[V]) answer[V] {
 			return a
 		}
 		if seat.opened {
-			c.takeOff(r, []*flight[K, V]{seat.flight}, false)
+			c.takeOff(r, []*flight[K, V]{seat.flight})
 		}
 		if a, ok := c.await(r, seat); ok {
 			return a
@@ -94,6 +96,9 @@ func (c *Cache[K, V]) await(r *request[V], s seat[K, V]) (answer[V], bool) {
 		}
 	}
 	if f.err != nil {
+		if errors.Is(f.err, errUnwanted) {
+			return answer[V]{}, false
+		}
 		if a, ok := c.standIn(f); ok {
 			return a, true
 		}
@@ -190,18 +195,22 @@ func (c *Cache[K, V]) valueOf(a answer[V]) (value V, err error) {
 }
 
 // passOn makes the entry that the calling loader builds depend on this answer.
-// It does so for an error too, which the loader may turn into a default.
 func (c *Cache[K, V]) passOn(r *request[V], key K, a answer[V]) {
 	at, err := c.addressOf(key)
 	if err != nil {
 		return // no invalidation can name this key
 	}
 	r.scope.depend(at.hidden, c.clearRef)
-	if a.entry != nil {
+	switch {
+	case a.entry != nil:
 		inner := a.entry.lineage
 		inner.since, inner.committed = max(inner.since, r.view.SyncedAt), max(inner.committed, r.view.Watermark)
 		inner.transient = inner.transient || a.standIn
 		r.scope.inherit(inner)
+	case !errors.Is(a.err, ErrNotCached):
+		// The loader may turn the error into a default. What the failed load had read
+		// is unknown, so that is born expired: it answers no later read.
+		r.scope.inherit(lineage{since: r.start, committed: r.start})
 	}
 }
 

@@ -1,6 +1,8 @@
 package larder
 
 import (
+	"context"
+	"errors"
 	"sync"
 	"time"
 )
@@ -16,7 +18,7 @@ const (
 
 // refreshQueue holds the background refreshes of one cache.
 type refreshQueue[K comparable, V any] struct {
-	share chan struct{}
+	share share
 
 	mu        sync.Mutex     // protects what follows
 	due       map[K]struct{} // gathering, loading, or resting after a failure
@@ -55,9 +57,18 @@ func (c *Cache[K, V]) canLoad(r *request[V]) bool {
 	return r.load != nil || c.load != nil || c.opts.LoadMany != nil
 }
 
+// inBackground detaches j from the read that set it off.
+func (c *Cache[K, V]) inBackground(j job[V]) job[V] {
+	j.ctx, j.depth, j.background = context.WithoutCancel(j.ctx), 0, true
+	if !j.batch {
+		j.share, j.unwanted = c.refreshes.share, c.client.work.closing
+	}
+	return j
+}
+
 func (c *Cache[K, V]) refreshInBackground(j job[V], first aging[K, V]) {
 	q := &c.refreshes
-	j.share, j.depth, j.background = q.share, 0, true
+	j = c.inBackground(j)
 	c.client.work.spawn(false, func() {
 		entries := []aging[K, V]{first}
 		if j.batch {
@@ -93,7 +104,7 @@ func (c *Cache[K, V]) reload(j job[V], entries []aging[K, V]) (renewed bool) {
 	c.fly(j, flights, true)
 	renewed = true
 	for _, f := range flights {
-		if <-c.flights.landing(f); f.err != nil {
+		if <-c.flights.landing(f); f.err != nil && !errors.Is(f.err, errUnwanted) {
 			c.warnRefresh.Do(func() { c.log.Warn("larder: a background refresh failed", "error", f.err) })
 		}
 		renewed = renewed && f.err == nil && c.node.Clock.Now() < f.entry.fresh

@@ -1,18 +1,80 @@
 package larder
 
 import (
+	"container/list"
 	"context"
 	"sync"
 	"time"
 )
 
-// A turn is the right to run one loader: one of Config.MaxLoads and, for work
-// that may not have them all, one of its share.
+// turnPool hands out the Config.MaxLoads turns, in order of arrival. Work that
+// has begun goes first, because its LoadTimeout is running.
+type turnPool struct {
+	mu           sync.Mutex // protects what follows; nothing blocks under it
+	free         int
+	begun, fresh list.List // of chan struct{}, closed when the waiter has a turn
+}
+
+// take waits for a turn, for as long as wait does. It returns wait's error if it
+// got none.
+func (p *turnPool) take(begun bool, wait func(granted <-chan struct{}) error) error {
+	p.mu.Lock()
+	if p.free > 0 {
+		p.free--
+		p.mu.Unlock()
+		return nil
+	}
+	queue, granted := &p.fresh, make(chan struct{})
+	if begun {
+		queue = &p.begun
+	}
+	place := queue.PushBack(granted)
+	p.mu.Unlock()
+
+	err := wait(granted)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case <-granted:
+		return nil
+	default:
+		queue.Remove(place)
+		return err
+	}
+}
+
+func (p *turnPool) giveBack() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, queue := range []*list.List{&p.begun, &p.fresh} {
+		if first := queue.Front(); first != nil {
+			close(queue.Remove(first).(chan struct{}))
+			return
+		}
+	}
+	p.free++
+}
+
+// A share holds one element for each running load of a batch, or of a cache's
+// refreshes. It has room for a quarter of the turns, which leaves the rest to
+// single reads.
+type share chan struct{}
+
+func (c *Client) newShare() share { return make(share, max(c.cfg.MaxLoads/4, 1)) }
+
+func (s share) leave() {
+	if s != nil {
+		<-s
+	}
+}
+
+// A turn is the right to run one loader.
 //
 // A loader gives its turn up while it waits for another load. If it did not,
 // MaxLoads outer loads could all wait for an inner one that can never start.
 type turn struct {
-	all, share chan struct{}
+	pool  *turnPool
+	share share // left when the turn ends; may be nil
 
 	mu      sync.Mutex // protects what follows; nothing blocks under it
 	held    bool
@@ -20,52 +82,23 @@ type turn struct {
 	over    bool
 }
 
-// newShare returns a share of a quarter of the turns, for a batch or for
-// refreshes, which leaves the rest to single reads.
-func (c *Client) newShare() chan struct{} { return make(chan struct{}, max(c.cfg.MaxLoads/4, 1)) }
-
-// awaitTurn waits for a place in share, which may be nil, and then up to limit
-// for a turn.
-func (c *Client) awaitTurn(share chan struct{}, limit time.Duration) (*turn, error) {
-	t := &turn{all: c.turns, share: share, held: true}
-	if !enter(share, c.node.Done()) {
-		return nil, ErrClosed
+// awaitTurn waits up to limit for a turn, for a load that has entered in.
+func (c *Client) awaitTurn(in share, nested bool, limit time.Duration) (*turn, error) {
+	err := c.turns.take(nested, func(granted <-chan struct{}) error {
+		select {
+		case <-granted:
+			return nil
+		case <-time.After(limit):
+			return ErrOverloaded
+		case <-c.node.Done():
+			return ErrClosed
+		}
+	})
+	if err != nil {
+		in.leave()
+		return nil, err
 	}
-	select {
-	case c.turns <- struct{}{}:
-		return t, nil
-	default:
-	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case c.turns <- struct{}{}:
-		return t, nil
-	case <-timer.C:
-		leave(share)
-		return nil, ErrOverloaded
-	case <-c.node.Done():
-		leave(share)
-		return nil, ErrClosed
-	}
-}
-
-func enter(room chan<- struct{}, giveUp <-chan struct{}) bool {
-	if room == nil {
-		return true
-	}
-	select {
-	case room <- struct{}{}:
-		return true
-	case <-giveUp:
-		return false
-	}
-}
-
-func leave(room <-chan struct{}) {
-	if room != nil {
-		<-room
-	}
+	return &turn{pool: &c.turns, share: in, held: true}, nil
 }
 
 // settle applies change, and gives the turn back if it is no longer needed. It
@@ -77,31 +110,37 @@ func (t *turn) settle(change func()) (wanted bool) {
 	needed := !t.over && t.waiting == 0
 	if t.held && !needed {
 		t.held = false
-		t.giveBack()
+		t.pool.giveBack()
 	}
 	return needed && !t.held
 }
 
-func (t *turn) giveBack() {
-	leave(t.all)
-	leave(t.share)
+func (t *turn) end() {
+	t.settle(func() { t.over = true })
+	t.share.leave()
 }
 
-func (t *turn) end()   { t.settle(func() { t.over = true }) }
 func (t *turn) pause() { t.settle(func() { t.waiting++ }) }
 
 // resume undoes pause. If ctx ends first, the loader goes on without a turn.
 func (t *turn) resume(ctx context.Context) {
-	if !t.settle(func() { t.waiting-- }) || !enter(t.share, ctx.Done()) {
+	if !t.settle(func() { t.waiting-- }) {
 		return
 	}
-	if !enter(t.all, ctx.Done()) {
-		leave(t.share)
+	err := t.pool.take(true, func(granted <-chan struct{}) error {
+		select {
+		case <-granted:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	if err != nil {
 		return
 	}
 	t.settle(func() {
 		if t.held { // another of the loader's goroutines was quicker
-			t.giveBack()
+			t.pool.giveBack()
 		}
 		t.held = true
 	})

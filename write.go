@@ -16,9 +16,10 @@ import (
 // have been made. An error that wraps ErrPending alone means that commit
 // succeeded, and comes with its value.
 //
-// The entry gets its tags from Options.Tags. Write only invalidates for keys
-// with variants, for LocalOnly caches on Redis, and once this process has seen
-// the cache's loader read another cache or use DependsOn, SetTTL or DoNotStore.
+// The entry gets its tags from Options.Tags alone. So if the cache's loader reads
+// other caches, or uses DependsOn, SetTTL or DoNotStore, call Invalidate instead;
+// a process that has seen it do so makes Write only invalidate. The same holds
+// for keys with variants, and for a LocalOnly cache on a Client with Redis.
 func (c *Cache[K, V]) Write(ctx context.Context, key K, commit func(context.Context) (V, error)) (value V, err error) {
 	at, err := c.addressOf(key)
 	if err != nil {
@@ -90,17 +91,19 @@ func (c *Cache[K, V]) endWrite(ctx context.Context, w *write[K], r result[V]) er
 		w.claim = nil // a plain invalidation ends the lease
 	}
 	record, err := c.client.invalidate(ctx, []Ref{w.ref}, w.claim)
-	if err != nil || w.claim == nil || record.Epoch != w.stamp.Epoch {
-		return err
+	if w.claim != nil && (err != nil || record.Epoch != w.stamp.Epoch || !c.storeWritten(w, r, record)) {
+		release := store.Release(w.place, w.claim.Token, false)
+		c.client.work.spawn(true, func() { c.node.Tidy(release) })
 	}
+	return err
+}
 
-	// The value goes to Redis only, where the lease orders it against other
-	// writers. This process reads it from there like any other.
+// storeWritten puts r in Redis only, where the lease orders it against other
+// writers. This process reads it from there like any other.
+func (c *Cache[K, V]) storeWritten(w *write[K], r result[V], record store.Record) bool {
 	h := r.entry.header(w.stamp, 0)
 	h.KeyStamp = record.Pos
 	w.session.Refill()
-	if fill, ok := c.fill(w.place, w.claim.Token, r, h); !ok || !w.session.Do(fill) || fill.Err() != nil {
-		c.client.work.spawn(true, func() { c.node.Tidy(store.Release(w.place, w.claim.Token, false)) })
-	}
-	return nil
+	fill, ok := c.fill(w.place, w.claim.Token, r, h)
+	return ok && w.session.Do(fill) && fill.Err() == nil
 }

@@ -140,12 +140,25 @@ func TestWriteCommitsWhileRedisIsGone(t *testing.T) {
 	wantGet(t, cache, "k", 1)
 }
 
-func TestWriteOnlyInvalidatesWhatItsLoaderGivesDependencies(t *testing.T) {
-	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
-		db := newSource(map[string]int{"k": 0})
-		outer := newCache(t, client, "outer", db.cache(t, client, options{}).Get, options{})
-		wantGet(t, outer, "k", 0)
+func TestWriteOnlyInvalidatesOnceItHasSeenThatTheLoaderAddsDependencies(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 0})
+	build := func() *larder.Cache[string, int] {
+		client := open(t, server.URL(), calm)
+		return newCache(t, client, "outer", db.cache(t, client, options{}).Get, options{})
+	}
+	loader, reader := build(), build()
+	wantFrom(t, loader, "k", 0, larder.FromLoader)
+	wantFrom(t, reader, "k", 0, larder.FromRedis)
+	for _, outer := range []*larder.Cache[string, int]{loader, reader} {
 		writeValue(t, db, outer, 1, nothing, nothing)
 		wantIs(t, errorOf(outer.Peek(t.Context(), "k")), larder.ErrNotCached)
-	})
+	}
+}
+
+func TestAWriteAcrossTwoEpochsStoresNothingAndLeavesNoLease(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{})
+	client := open(t, server.URL(), calm)
+	writeValue(t, db, db.cache(t, client, options{}), 1, nothing, func() { must(t, server.Client().Del(t.Context(), metaKey).Err()) })
+	must(t, client.Close(t.Context()))
+	wantEqual(t, "keys in Redis", server.Client().Exists(t.Context(), "larder:item:k").Val(), 0)
 }

@@ -3,7 +3,7 @@
 // Format 1, with integers big-endian and times in the log server's microseconds:
 //
 //	1  format
-//	1  flags: 1 = not found
+//	1  flags: 1 = NotFound, 2 = Scoped
 //	8  Epoch
 //	8  Born
 //	8  Stamp
@@ -30,6 +30,7 @@ import (
 const (
 	format       = 1
 	flagNotFound = 1
+	flagScoped   = 2
 	fixedSize    = 2 + 7*8 + 4
 )
 
@@ -49,6 +50,7 @@ type Header struct {
 
 	Took     time.Duration // how long the load ran
 	NotFound bool
+	Scoped   bool // its cache's loader says more about entries than their values do
 	Deps     []string
 }
 
@@ -61,7 +63,10 @@ func Encode(h Header, payload []byte, at Place, sealer *seal.Sealer) ([]byte, er
 	data := make([]byte, 2, fixedSize+64+len(payload))
 	data[0] = format
 	if h.NotFound {
-		data[1] = flagNotFound
+		data[1] |= flagNotFound
+	}
+	if h.Scoped {
+		data[1] |= flagScoped
 	}
 	data = binary.BigEndian.AppendUint64(data, h.Epoch)
 	for _, n := range [...]int64{h.Born, h.Stamp, h.KeyStamp, h.Fresh, h.Stale, h.Keep} {
@@ -84,7 +89,7 @@ func Parse(data []byte) (Entry, error) {
 	if len(data) < fixedSize {
 		return Entry{}, errors.New("the entry is cut short")
 	}
-	if data[0] != format || data[1]&^flagNotFound != 0 {
+	if data[0] != format || data[1]&^(flagNotFound|flagScoped) != 0 {
 		return Entry{}, fmt.Errorf("the entry has the unknown format %d.%d", data[0], data[1])
 	}
 	deps, sealed, err := ref.CutList(data[fixedSize:])
@@ -97,7 +102,8 @@ func Parse(data []byte) (Entry, error) {
 			Epoch: uint64(word(0)), Born: word(1), Stamp: word(2), KeyStamp: word(3),
 			Fresh: word(4), Stale: word(5), Keep: word(6),
 			Took:     time.Duration(binary.BigEndian.Uint32(data[fixedSize-4:])) * time.Microsecond,
-			NotFound: data[1] == flagNotFound,
+			NotFound: data[1]&flagNotFound != 0,
+			Scoped:   data[1]&flagScoped != 0,
 			Deps:     deps,
 		},
 		Sealed: sealed,

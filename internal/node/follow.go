@@ -31,7 +31,7 @@ func (n *Node) tailForever() {
 		}
 		records, err := n.cfg.Store.Tail(n.ctx, v.Pos)
 		if err != nil {
-			n.noteError(err)
+			n.noteError(err, n.Clock.Now())
 			n.pause(retryInterval)
 			continue
 		}

@@ -63,7 +63,7 @@ func (n *Node) publish(ctx context.Context, refs []string, claim *store.Claim) (
 				last, err = n.cfg.Store.Publish(ctx, first, claim)
 			}
 		} else if err != nil && ctx.Err() == nil {
-			n.noteError(err)
+			n.noteError(err, n.Clock.Now())
 		}
 		if err == nil {
 			err = n.adopt(ctx, last)
@@ -81,10 +81,11 @@ func (n *Node) publish(ctx context.Context, refs []string, claim *store.Claim) (
 // accept an entry that the record covers.
 func (n *Node) adopt(ctx context.Context, r store.Record) error {
 	if v := n.View(); v.Epoch == r.Epoch && v.Pos >= r.Pos {
-		// Most likely the tail was quicker. But positions also run behind on a new
-		// primary with a slow clock, until the next probe ends the epoch.
-		n.mark(r.Refs)
-		return nil
+		if n.Marks.History(marks.Subject{Deps: r.Refs[:1]}).Rest.Pos == r.Pos {
+			return nil // the tail was quicker
+		}
+		// Positions also run behind on a new primary with a slow clock.
+		return n.Sync(ctx)
 	}
 	if _, chained := n.apply([]store.Record{r}); chained {
 		return nil

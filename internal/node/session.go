@@ -1,8 +1,10 @@
 package node
 
 import (
+	"errors"
 	"time"
 
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/store"
 )
 
@@ -31,7 +33,7 @@ func (n *Node) Session() Session {
 	if s.open = s.View.Usable(start); s.open || s.View.settled() {
 		return s
 	}
-	patience := n.doubt().doubted.Add(n.cfg.Timeout).Sub(start)
+	patience := n.doubt(start).waitUntil.Sub(start)
 	if patience <= 0 {
 		return s
 	}
@@ -54,33 +56,43 @@ func (n *Node) Session() Session {
 func (v *View) settled() bool { return v.failure != nil || v.pending || v.closed }
 
 // doubt keeps readers away from Redis until a probe sent from now on is
-// answered in time.
-func (n *Node) doubt() *View {
+// answered in time. They wait for that until one Timeout after since, when the
+// trouble began, so a call that timed out is not followed by a second wait.
+func (n *Node) doubt(since clock.Time) *View {
 	if v := n.View(); v.doubted != 0 {
 		return v
 	}
 	defer signal(n.probeNow)
 	return n.update(func(v *View) {
 		if v.doubted == 0 {
-			v.doubted = n.Clock.Now()
+			v.doubted, v.waitUntil = n.Clock.Now(), since.Add(n.cfg.Timeout)
 		}
 	})
 }
 
-func (n *Node) noteError(err error) {
+// noteError acts on the failure of a call that was made at since.
+func (n *Node) noteError(err error, since clock.Time) {
 	if n.ctx.Err() != nil {
 		return
 	}
 	n.redisErrors.Add(1)
 	if !store.IsRefusal(err) {
-		n.doubt()
-		return
+		n.doubt(since)
 	}
-	n.warnRefusal.Do(func() { n.cfg.Logger.Warn("larder: Redis refused a command", "error", err) })
+	if explained := n.cfg.Store.Explain(err); store.IsRefusal(err) || !errors.Is(err, explained) {
+		n.warnRefusal.Do(func() { n.cfg.Logger.Warn("larder: Redis refused a command", "error", explained) })
+	}
 }
 
-// Open reports whether the Session may still use Redis.
-func (s *Session) Open() bool { return s.open && s.left > 0 }
+// Open reports whether the Session may still use Redis. Another's failure counts
+// too, or loads that are queued would each wait for a timeout of their own.
+func (s *Session) Open() bool {
+	if !s.open || s.left <= 0 {
+		return false
+	}
+	v := s.n.View()
+	return v.doubted == 0 && v.failure == nil
+}
 
 // End stops the Session from using Redis.
 func (s *Session) End() { s.open = false }
@@ -102,7 +114,7 @@ func (s *Session) Do(ops ...store.Op) bool {
 	}
 	if err := s.run(false, ops); err != nil {
 		s.open = false
-		s.n.noteError(err)
+		s.n.noteError(err, s.n.Clock.Now().Add(s.left-s.n.cfg.Timeout))
 		return false
 	}
 	return true
@@ -137,7 +149,7 @@ func (s *Session) run(onReplicas bool, ops []store.Op) error {
 	}
 	for _, op := range ops {
 		if err := op.Err(); err != nil {
-			s.n.noteError(err)
+			s.n.noteError(err, start)
 		}
 	}
 	return nil

@@ -25,12 +25,13 @@ type View struct {
 	Epoch uint64 // 0 until the first sync
 	Pos   int64  // the log has been applied up to here
 
-	offset  int64      // the log server's clock less the local one, in nanoseconds
-	doubted clock.Time // when Redis failed to answer in time; 0 once it has again
-	failure error      // why the last probe failed
-	pending bool       // invalidations of this process have yet to reach Redis
-	closed  bool
-	changed chan struct{} // closed when there is a newer View
+	offset    int64      // the log server's clock less the local one, in nanoseconds
+	doubted   clock.Time // when Redis failed to answer in time; 0 once it has again
+	waitUntil clock.Time // how long readers wait for that
+	failure   error      // why the last probe failed
+	pending   bool       // invalidations of this process have yet to reach Redis
+	closed    bool
+	changed   chan struct{} // closed when there is a newer View
 }
 
 // View returns the current View.

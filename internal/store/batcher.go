@@ -21,6 +21,10 @@ const (
 
 var errTimeout = errors.New("no answer from Redis within the timeout")
 
+// uncached keeps a borrowed client from answering out of a cache of its own,
+// which learns of deletes late.
+var uncached = redis.WithoutCache(context.Background())
+
 // batcher gathers the commands of concurrent callers into pipelines. It waits
 // for nothing: a batch is whatever arrived while the lanes were busy.
 type batcher struct {
@@ -111,7 +115,7 @@ func (b *batcher) next() *batch {
 
 func (b *batcher) drain(current *batch) {
 	for current != nil {
-		ctx, cancel := context.WithDeadline(context.Background(), current.deadline)
+		ctx, cancel := context.WithDeadline(uncached, current.deadline)
 		run(ctx, b.rdb, current.cmds...)
 		cancel()
 		current = b.end(current, nil)

@@ -127,7 +127,12 @@ func (op Op) Value() []byte {
 }
 
 // Grant returns the answer to a Lease.
-func (op Op) Grant() Grant {
-	grant, _ := op.cmd.(scriptCall).Val().(int64)
-	return Grant(grant)
+func (op Op) Grant() Grant { return Grant(op.number() % 4) }
+
+// Holder tells apart the loaders behind HeldByLoader.
+func (op Op) Holder() int64 { return op.number() / 4 }
+
+func (op Op) number() int64 {
+	n, _ := op.cmd.(scriptCall).Val().(int64)
+	return n
 }

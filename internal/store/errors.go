@@ -42,6 +42,9 @@ func CheckClient(rdb redis.UniversalClient) error {
 			return errors.New("the Redis client reads from replicas, which may still hold invalidated values; " +
 				"turn off ReadOnly, RouteByLatency and RouteRandomly, or use Open with Config.ReadReplicas")
 		}
+	case *redis.Client:
+	default:
+		return fmt.Errorf("the Redis client is a %T, which may hide several servers; pass the *redis.Client or *redis.ClusterClient itself", rdb)
 	}
 	return nil
 }

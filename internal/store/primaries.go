@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -23,17 +22,10 @@ func (s *Store) Primaries(ctx context.Context) ([]string, error) {
 			id, err := identify(ctx, s.cfg.Primary)
 			return []string{id}, err
 		}
-		var (
-			mu  sync.Mutex
-			ids []string
-		)
-		err := cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
-			id, err := identify(ctx, node)
-			mu.Lock()
-			defer mu.Unlock()
-			ids = append(ids, id)
-			return err
-		})
+		ids, err := s.clusterPrimaries(ctx, cluster)
+		if err != nil && !errors.Is(err, ErrNoIdentity) {
+			cluster.ReloadState(ctx) // a node's own client does not notice that it was replaced
+		}
 		return ids, err
 	})
 }

@@ -91,7 +91,7 @@ func (s *Store) Patience() time.Duration { return max(s.cfg.Timeout, time.Second
 // go-redis client may ignore both, so fn can outlast the call.
 func Call[T any](ctx context.Context, s *Store, fn func(context.Context) (T, error)) (T, error) {
 	cancellable := ctx.Done() != nil
-	ctx, cancel := context.WithTimeout(ctx, s.Patience())
+	ctx, cancel := context.WithTimeout(redis.WithoutCache(ctx), s.Patience())
 	defer cancel()
 	if s.cfg.Owned && !cancellable {
 		return fn(ctx)

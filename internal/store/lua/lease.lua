@@ -2,7 +2,8 @@
 -- Looks at an entry again and, if it has nothing new, tries to take its lease.
 --   KEYS  entry
 --   ARGV  version, token, lease ms, first 32 bytes of the value the caller rejected
--- Returns the value, or 1 (granted), 2 (a loader has it) or 3 (a writer has it).
+-- Returns the value, or 1 (granted), 3 (a writer has it) or 2 + 4n (a loader
+-- has it, whose token starts with n).
 -- A lease is a 16-character token, L or W, and the millisecond at which it ends.
 local entry, field, token, ms = KEYS[1], 'l' .. ARGV[1], ARGV[2], tonumber(ARGV[3])
 
@@ -18,7 +19,8 @@ if value and string.sub(value, 1, 32) ~= ARGV[4] then return value end
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 if lease and string.sub(lease, 1, 16) ~= token and (tonumber(string.sub(lease, 18)) or 0) > now then
-  return string.sub(lease, 17, 17) == 'W' and 3 or 2
+  if string.sub(lease, 17, 17) == 'W' then return 3 end
+  return 2 + 4 * (tonumber(string.sub(lease, 1, 7), 16) or 0)
 end
 
 redis.call('HSET', entry, field, string.format('%sL%.0f', token, now + ms))

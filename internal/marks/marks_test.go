@@ -1,0 +1,82 @@
+package marks
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/ref"
+)
+
+func TestAMillionTagsAndCacheNamesTakeBoundedRoom(t *testing.T) {
+	table := New(1000)
+	for i := range 1_000_000 {
+		table.Apply([]string{fmt.Sprint([]string{"#", "*"}[i%50/49], i)}, Mark{clock.Time(i), int64(i)})
+	}
+	if n := len(table.young) + len(table.old); n > 2000 || len(table.clears) > maxClears {
+		t.Errorf("%d marks and %d Clears are held", n, len(table.clears))
+	}
+}
+
+// The model remembers every mark. The table may forget, but only toward caution.
+func TestATinyTableNeverMissesAnInvalidationAndFreesWhatItLinked(t *testing.T) {
+	keys, tags := []string{"c:1", "c:2", "c:3"}, []string{"#a", "#b", "#c", "*d", "d:1"}
+	rapid.Check(t, func(t *rapid.T) {
+		type linked struct {
+			link    *Link
+			subject Subject
+			since   clock.Time
+		}
+		var (
+			table = New(rapid.IntRange(1, 3).Draw(t, "capacity"))
+			now   clock.Time
+			last  = map[string]clock.Time{}
+			links []linked
+		)
+		covered := func(s Subject, since clock.Time) bool {
+			return slices.ContainsFunc(slices.Concat(s.Deps, []string{s.Key, s.Clear, ref.Everything}), func(text string) bool { return last[text] > since })
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"invalidate": func(t *rapid.T) {
+				text := rapid.SampledFrom(slices.Concat(keys, tags, []string{"*c", ref.Everything})).Draw(t, "ref")
+				now++
+				last[text] = now
+				table.Apply([]string{text}, Mark{At: now})
+			},
+			"link": func(t *rapid.T) {
+				l := linked{link: new(Link), since: now - clock.Time(rapid.IntRange(0, int(min(now, 8))).Draw(t, "age")), subject: Subject{
+					Key: rapid.SampledFrom(keys).Draw(t, "key"), Clear: "*c", SharedKey: rapid.Bool().Draw(t, "variant"),
+					Deps: rapid.SliceOfN(rapid.SampledFrom(tags), 0, 2).Draw(t, "deps"),
+				}}
+				if table.Link(l.link, l.subject, l.since) {
+					links = append(links, l)
+				} else if l.since == now {
+					t.Fatal("an entry that nothing can have covered was refused")
+				}
+			},
+			"unlink": func(*rapid.T) {
+				if len(links) > 0 {
+					table.Unlink(links[0].link)
+					links = links[1:]
+				}
+			},
+			"": func(t *rapid.T) {
+				for _, l := range links {
+					alive, outdated := table.Alive(l.link), covered(l.subject, l.since)
+					if alive && outdated || !alive && !outdated && l.subject.SharedKey {
+						t.Fatalf("%+v: alive is %v, outdated is %v", l.subject, alive, outdated)
+					}
+				}
+			},
+		})
+		for _, l := range links {
+			table.Unlink(l.link)
+		}
+		if len(table.owners)+len(table.cells) > 0 {
+			t.Fatalf("%d owners and %d cells are left", len(table.owners), len(table.cells))
+		}
+	})
+}
