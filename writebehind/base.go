@@ -136,15 +136,18 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 
 var errBypassed = errors.New("the client is not using Redis just now")
 
-// read is Journal.Read that, unless it is Strict, does not wait for a Redis that
-// is known to be in trouble.
-func (b *base[K, V, R]) read(ctx context.Context, ids []string) (journal.Snapshot, error) {
-	if !b.opts.Strict && b.node.Store() != nil {
-		if session := b.node.Session(); !session.Open() {
-			return journal.Snapshot{}, errBypassed
-		}
+// consult runs the part of a read that needs the journal, within one time limit.
+// Unless it is Strict, it does not wait for a Redis that is known to be in trouble.
+func (b *base[K, V, R]) consult(ctx context.Context, read func(context.Context) error) error {
+	if b.opts.Strict || b.node.Store() == nil {
+		return read(ctx)
 	}
-	return b.journal.Read(ctx, ids)
+	ctx, cancel := context.WithTimeout(ctx, b.node.Store().Patience())
+	defer cancel()
+	if session := b.node.Session(); !session.Open() {
+		return errBypassed
+	}
+	return read(ctx)
 }
 
 // doWithout decides about a read that could not see the journal. If it returns nil

@@ -108,11 +108,13 @@ func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 func (c *Cache[K, V]) Ref(key K) larder.Ref { return c.cache.Ref(key) }
 
 // Flush returns nil once every write that any instance made before the call has
-// reached the sink or is a dead letter. It retries until ctx ends.
+// reached the sink, or is a dead letter or an amount behind one. It retries until
+// ctx ends.
 func (c *Cache[K, V]) Flush(ctx context.Context) error { return c.flush(ctx) }
 
 // Close refuses further writes, calls Flush and stops the flusher. If it fails, what
-// is left stays in Redis for another instance. Later calls do nothing.
+// is left stays in Redis for another instance, or without Redis is lost. Later calls
+// do nothing.
 func (c *Cache[K, V]) Close(ctx context.Context) error { return c.close(ctx) }
 
 func (c *Cache[K, V]) decode(body journal.Body) (value V, err error) {
@@ -145,7 +147,11 @@ func (c *Cache[K, V]) unflushed(ctx context.Context, keys []K) (values map[K]V, 
 		return nil, nil, err
 	}
 	values = map[K]V{}
-	snapshot, err := c.read(ctx, ids)
+	var snapshot journal.Snapshot
+	err = c.consult(ctx, func(ctx context.Context) (err error) {
+		snapshot, err = c.journal.Read(ctx, ids)
+		return err
+	})
 	if err != nil {
 		return values, keys, c.doWithout(ctx, err)
 	}

@@ -125,12 +125,16 @@ func (c *Counter[K]) snapshot(ctx context.Context, keys []K) (journal.Snapshot, 
 	if err != nil {
 		return journal.Snapshot{}, err
 	}
-	s, err := c.read(ctx, ids)
-	if err == nil && s.Acked != c.synced.Load() {
+	var s journal.Snapshot
+	err = c.consult(ctx, func(ctx context.Context) (err error) {
+		if s, err = c.journal.Read(ctx, ids); err != nil || s.Acked == c.synced.Load() {
+			return err
+		}
 		if err = c.node.Sync(ctx); err == nil {
 			c.synced.Store(s.Acked)
 		}
-	}
+		return err
+	})
 	if err != nil {
 		return journal.Snapshot{Keys: make([]journal.Unflushed, len(keys))}, c.doWithout(ctx, err)
 	}

@@ -192,13 +192,28 @@ func (b *base[K, V, R]) deliver(ctx context.Context, batch journal.Batch, deadli
 		b.giveBack(ctx, batch, err)
 		return err
 	}
-	if err = b.node.Publish(ctx, refs); err == nil {
-		err = b.journal.Ack(ctx, batch.Records)
+	for failures := 1; ; failures++ {
+		if err = b.node.Publish(ctx, refs); err == nil {
+			err = b.journal.Ack(ctx, batch.Records)
+		}
+		if err == nil {
+			return nil
+		}
+		b.report(ctx, err)
+		if !pause(ctx, backOff(failures)) || time.Now().After(deadline) {
+			return err // the batch goes again when its lease ends
+		}
 	}
-	if err != nil {
-		b.report(ctx, err) // the batch goes again when its lease ends
+}
+
+// pause waits for d, and reports whether ctx lasted that long.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
 	}
-	return err
 }
 
 // guarded runs the user's code so that a panic or a Goexit is only an error.
