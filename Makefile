@@ -12,7 +12,7 @@ GOTEST := go test -race -p 2 -timeout 20m
 in-modules = @status=0; for module in $(MODULES); do \
 	echo "==> $$module: $(1)"; (cd $$module && $(1)) || status=1; done; exit $$status
 
-.PHONY: build test test-deps test-servers lint demo soak fuzz bench dist
+.PHONY: build test test-deps test-servers lint demo soak fuzz bench api dist
 
 build:
 	$(call in-modules,go build -o /dev/null ./...)
@@ -53,6 +53,10 @@ fuzz:
 # For one row: make bench BENCHFLAGS='-run redis-64'. -h lists the flags.
 bench: test-deps
 	cd bench && go run . $(BENCHFLAGS)
+
+# Adds new exported names and flags to the listings in api/.
+api:
+	go test ./internal/release ./cmd/larder -run Listing -extend-listing
 
 dist:
 	@scripts/dist
