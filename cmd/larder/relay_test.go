@@ -92,14 +92,18 @@ func (s relayShop) startCaughtRelay(args ...string) *testserver.Process {
 	gate := link.HoldReply(testserver.Contains("DELETE FROM"))
 	testserver.Eventually(s.t, "the relay to take rows", func() bool {
 		s.mustNumber("UPDATE products SET price = price + 1 WHERE id = 1 RETURNING price")
-		select {
-		case <-gate.Reached():
-			return true
-		default:
-			return false
-		}
+		return isReached(gate)
 	})
 	return relay
+}
+
+func isReached(gate *testserver.Gate) bool {
+	select {
+	case <-gate.Reached():
+		return true
+	default:
+		return false
+	}
 }
 
 func TestRelayStopsCleanlyOnSIGTERM(t *testing.T) {
@@ -145,8 +149,19 @@ func TestCachesEqualTheDatabaseAfterRelaysAreKilledAndRedisStops(t *testing.T) {
 	clientA, pricesA := s.newPrices()
 	clientB, pricesB := s.newPrices()
 
+	// The first relay dies on its way to Redis with the only change to product 1.
+	link := testserver.StartProxy(t, s.redis.Addr())
+	relay := startLarder(t, s.env, "relay", "--redis-url", link.URL())
+	relay.WaitForLine(relayRunning)
+	if _, err := pricesA.Get(t.Context(), 1); err != nil {
+		t.Fatal(err)
+	}
+	publishing := link.Hold(testserver.Contains("product:"))
+	s.mustNumber("UPDATE products SET price = 1 WHERE id = 1 RETURNING price")
+	testserver.Eventually(t, "the relay to publish", func() bool { return isReached(publishing) })
+
 	// Each phase writes its own products, so that later writes do not mend what an earlier fault lost.
-	const perPhase = relayProducts / 4
+	const perPhase = (relayProducts - 1) / 4
 	var phase, writes atomic.Int64
 	var stopping atomic.Bool
 	var workers sync.WaitGroup
@@ -159,7 +174,7 @@ func TestCachesEqualTheDatabaseAfterRelaysAreKilledAndRedisStops(t *testing.T) {
 		workers.Go(func() {
 			random := rand.New(rand.NewPCG(1, uint64(worker)))
 			for !stopping.Load() {
-				id := int(phase.Load())*perPhase + random.IntN(perPhase) + 1
+				id := int(phase.Load())*perPhase + random.IntN(perPhase) + 2
 				_, err := prices.Get(t.Context(), id)
 				if err == nil {
 					_, err = s.number(t.Context(), "UPDATE products SET price = price + 1 WHERE id = $1 RETURNING price", id)
@@ -189,7 +204,6 @@ func TestCachesEqualTheDatabaseAfterRelaysAreKilledAndRedisStops(t *testing.T) {
 		}
 	}
 
-	relay := s.startCaughtRelay()
 	keepWriting()
 	phase.Add(1)
 	relay.Kill()
@@ -210,7 +224,7 @@ func TestCachesEqualTheDatabaseAfterRelaysAreKilledAndRedisStops(t *testing.T) {
 	testserver.Eventually(t, "the backlog to be relayed", func() bool {
 		return s.mustNumber("SELECT count(*) FROM larder_outbox.pending WHERE id <= $1", written) == 0
 	})
-	compare(2 * perPhase)
+	compare(2*perPhase + 1)
 
 	s.redis.Kill()
 	keepWriting()
