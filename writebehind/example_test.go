@@ -69,7 +69,7 @@ func ExampleNewCounter() {
 	ctx := context.Background()
 	client, err := larder.Open("", larder.Config{}) // with a Redis URL, the journal is durable
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer client.Close(ctx)
 
@@ -81,13 +81,13 @@ func ExampleNewCounter() {
 
 	views, err := writebehind.NewCounter(client, "views", load, sink, writebehind.Options[int64, writebehind.Total]{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer views.Close(ctx) // flushes, so it comes before the client's Close
 
 	for range 3 {
 		if err := views.Add(ctx, 42, 1); err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 	}
 	fmt.Println(views.Get(ctx, 42))
@@ -100,7 +100,7 @@ func ExampleNew() {
 	ctx := context.Background()
 	client, err := larder.Open("", larder.Config{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer client.Close(ctx)
 
@@ -112,12 +112,12 @@ func ExampleNew() {
 
 	carts, err := writebehind.New(client, "cart", load, sink, writebehind.Options[int64, string]{Strict: true})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer carts.Close(ctx)
 
 	if err := errors.Join(carts.Put(ctx, 7, "a lamp"), carts.Put(ctx, 7, "a lamp, a desk")); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(carts.Get(ctx, 7))
 	// Output:
