@@ -148,6 +148,10 @@ func TestDuringAnOutageEntriesLastMaxLag(t *testing.T) {
 	env.Advance(11 * time.Minute)
 	wantPrice(t, shop, 1, 100)
 	env.AssertLoaded("price:1")
+	_, err := shop.prices.Write(t.Context(), 2, func(context.Context) (int64, error) { return 100, nil })
+	if !errors.Is(err, larder.ErrPending) {
+		t.Errorf("Write returned %v, want ErrPending", err)
+	}
 
 	env.RedisUp()
 	env.Advance(11 * time.Minute)

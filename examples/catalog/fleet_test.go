@@ -116,3 +116,33 @@ func TestInstancesThatStartTogetherSetTheDatabaseUpOnce(t *testing.T) {
 		t.Errorf("there are %s products", got)
 	}
 }
+
+func TestViewsFromEveryInstanceReachTheDatabase(t *testing.T) {
+	f := startFleet(t)
+	const stored = "SELECT views FROM product_views WHERE id = 3"
+	for range 10 {
+		f.a.shows("/products/3", "Tea")
+		f.b.shows("/products/3", "Tea")
+	}
+	f.agree("/products/3/views", `"views":20}`)
+	testserver.Eventually(t, "the views to be flushed", func() bool { return f.psql(stored) == "20" })
+
+	// One instance dies with a view in the journal, and the other flushes as it stops.
+	f.a.shows("/products/3", "Tea")
+	f.a.Kill()
+	f.b.shows("/products/3", "Tea")
+	f.b.stop()
+	if got := f.psql(stored); got != "22" {
+		t.Errorf("the database has %s views, want 22", got)
+	}
+}
+
+func TestTheStatusPageAndMetricsShowRoutesCachesAndBacklogs(t *testing.T) {
+	f := startFleet(t)
+	f.a.shows("/products/3", "Tea")
+	f.a.shows("/status", "GET /products/{id}")
+	f.a.shows("/status?format=json", `"product"`)
+	f.a.shows("/metrics", `cache="product"`)
+	f.agree("/metrics", "larder_outbox_rows")
+	f.agree("/metrics", "larder_writebehind_")
+}

@@ -75,6 +75,12 @@ func run(addr, databaseURL, redisURL string) (err error) {
 	if err != nil {
 		return err
 	}
+	defer func() { err = errors.Join(err, shutDown(catalog.Close)) }()
+
+	handler, err := monitored(catalog.Routes(), client, db.Postgres)
+	if err != nil {
+		return err
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	if db.Postgres != nil {
@@ -92,7 +98,7 @@ func run(addr, databaseURL, redisURL string) (err error) {
 		return err
 	}
 
-	server := &http.Server{Handler: catalog.Routes(), ReadTimeout: 5 * time.Second}
+	server := &http.Server{Handler: handler, ReadTimeout: 5 * time.Second}
 	group.Go(func() error {
 		slog.Info("listening on http://" + listener.Addr().String())
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

@@ -61,6 +61,7 @@ func (w workload) measure(ctx context.Context, pick func(*shop.DB, *shop.Shop) s
 	if err != nil {
 		return result{}, err
 	}
+	defer catalog.Close(ctx)
 
 	r, err := w.drive(ctx, pick(db, catalog))
 	r.databaseReads = db.Reads.Load()

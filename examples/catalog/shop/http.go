@@ -20,6 +20,7 @@ const maxCents = 1_000_000_000
 func (s *Shop) Routes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /products/{id}", handler[Product](s.getProduct))
+	mux.Handle("GET /products/{id}/views", handler[Views](s.getViews))
 	mux.Handle("PUT /products/{id}/price", handler[Product](s.putPrice))
 	mux.Handle("GET /categories/{name}", handler[Page](s.getPage))
 	return mux
@@ -30,7 +31,19 @@ func (s *Shop) getProduct(r *http.Request) (Product, error) {
 	if err != nil {
 		return Product{}, err
 	}
-	return s.Product(r.Context(), id)
+	product, err := s.Product(r.Context(), id)
+	if err == nil {
+		s.countView(r.Context(), id)
+	}
+	return product, err
+}
+
+func (s *Shop) getViews(r *http.Request) (Views, error) {
+	id, err := productID(r)
+	if err != nil {
+		return Views{}, err
+	}
+	return s.Views(r.Context(), id)
 }
 
 func (s *Shop) putPrice(r *http.Request) (Product, error) {

@@ -6,3 +6,10 @@ CREATE TABLE IF NOT EXISTS products (
 );
 
 CREATE INDEX IF NOT EXISTS products_by_category ON products (category, id);
+
+-- Apart from products, so that counting a view invalidates no product.
+CREATE TABLE IF NOT EXISTS product_views (
+    id    bigint PRIMARY KEY,
+    views bigint NOT NULL,
+    seq   bigint NOT NULL
+);

@@ -7,8 +7,11 @@ import (
 	"log/slog"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/outbox"
+	"github.com/larder-cache/larder/writebehind"
 )
 
 // Product is a row of the products table.
@@ -24,11 +27,14 @@ type Shop struct {
 	db       *DB
 	products *larder.Cache[int64, Product]
 	pages    *larder.Cache[pageKey, Page]
+	views    *writebehind.Counter[int64]
+
+	warnViews rate.Sometimes
 }
 
-// New makes the caches.
+// New makes the caches. Close the Shop before the client and the database.
 func New(client *larder.Client, db *DB) (s *Shop, err error) {
-	s = &Shop{db: db}
+	s = &Shop{db: db, warnViews: rate.Sometimes{Interval: time.Minute}}
 	s.products, err = larder.New(client, "product", db.Product, larder.Options[int64, Product]{
 		TTL:         10 * time.Minute,
 		NotFoundTTL: time.Minute,
@@ -41,8 +47,15 @@ func New(client *larder.Client, db *DB) (s *Shop, err error) {
 	if err != nil {
 		return nil, err
 	}
+	s.views, err = writebehind.NewCounter(client, "views", db.loadViews, db.addViews, writebehind.Options[int64, writebehind.Total]{})
+	if err != nil {
+		return nil, err
+	}
 	return s, nil
 }
+
+// Close sends the views that are still in the journal to the database.
+func (s *Shop) Close(ctx context.Context) error { return s.views.Close(ctx) }
 
 // Triggers say what a change to a row invalidates on PostgreSQL. A page needs one
 // only for products that join its category: it depends on those it already shows.

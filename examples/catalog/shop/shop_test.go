@@ -1,6 +1,7 @@
 package shop
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/lardertest"
+	"github.com/larder-cache/larder/writebehind"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -32,6 +34,7 @@ func newFixture(t *testing.T) fixture {
 	env := lardertest.New(t, larder.Config{})
 	s, err := New(env.Client, db)
 	must(t, err)
+	t.Cleanup(func() { must(t, s.Close(context.Background())) })
 	return fixture{env, s, t}
 }
 
@@ -106,13 +109,17 @@ func TestTheShopWorksWhileRedisIsDown(t *testing.T) {
 	f.put("/products/3/price", `{"cents": 0}`, `"cents":0`)
 	f.get("/products/3", `"cents":0`)
 	f.get("/categories/tea", `"price":"0.00"`)
+
+	f.RedisUp()
+	f.get("/products/3", `"cents":0`)
+	f.get("/products/3/views", `"views":1}`) // the view during the outage is lost
 }
 
-func TestCachedProductsOutliveTheDatabaseWhoseErrorsStayPrivate(t *testing.T) {
+func TestCachedPagesOutliveTheDatabaseWhoseErrorsStayPrivate(t *testing.T) {
 	f := newFixture(t)
-	f.get("/products/3", `"cents":530`)
+	f.get("/categories/tea", `"price":"5.30"`)
 	f.db.Close()
-	f.get("/products/3", `"cents":530`)
+	f.get("/categories/tea", `"price":"5.30"`)
 	f.want("GET", "/products/4", "", 503, "the catalog is unavailable")
 	f.want("PUT", "/products/3/price", `{"cents": 1}`, 503, "the catalog is unavailable")
 	f.AssertInvalidated("product:3")
@@ -129,6 +136,7 @@ func TestBadInputGetsAnErrorThatSaysWhatIsWrongAndChangesNothing(t *testing.T) {
 	f.want("PUT", "/products/3/price", strings.Repeat(" ", 1024)+`{"cents": 1}`, 400, "at most 1024 bytes")
 	for _, id := range []string{"tea", "3.5", "99999999999999999999"} {
 		f.want("GET", "/products/"+id, "", 400, "product id")
+		f.want("GET", "/products/"+id+"/views", "", 400, "product id")
 		f.want("PUT", "/products/"+id+"/price", `{"cents": 1}`, 400, "product id")
 	}
 	for _, name := range []string{"%00", "%ff", strings.Repeat("a", 5000)} {
@@ -148,4 +156,30 @@ func TestFillLeavesACatalogThatHasProductsAlone(t *testing.T) {
 	f := newFixture(t)
 	must(t, f.db.Fill(t.Context(), 10))
 	f.want("GET", "/products/7", "", 404, "no such product")
+}
+
+func TestViewsShowAtOnceAndReachTheDatabaseOnClose(t *testing.T) {
+	f := newFixture(t)
+	f.get("/products/3/views", `{"id":3,"views":0}`)
+	for range 5 {
+		f.get("/products/3", "Tea")
+	}
+	f.want("GET", "/products/99", "", 404, "no such product")
+	f.want("GET", "/products/99/views", "", 404, "no such product")
+	f.get("/products/3/views", `"views":5}`)
+
+	must(t, f.Close(t.Context()))
+	var rows, views int
+	must(t, f.db.sql.QueryRow("SELECT count(*), sum(views) FROM product_views").Scan(&rows, &views))
+	if rows != 1 || views != 5 {
+		t.Errorf("the database has %d views in %d rows", views, rows)
+	}
+}
+
+func TestViewsThatAreSentAgainCountOnce(t *testing.T) {
+	f := newFixture(t)
+	for _, seq := range []int64{1, 1, 2, 1} {
+		must(t, f.db.addViews(t.Context(), []writebehind.Delta[int64]{{Key: 3, N: 10, Seq: seq}}))
+	}
+	f.get("/products/3/views", `"views":20}`)
 }
