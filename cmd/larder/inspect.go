@@ -67,7 +67,7 @@ func (r inspectReport) text() string {
 	if r.LastInvalidated != nil {
 		line("Invalidated", fmt.Sprintf("%s, %v ago", r.LastInvalidated.Format(timeLayout), roughly(r.Time.Sub(*r.LastInvalidated).Seconds())))
 	} else {
-		line("Invalidated", "not since "+r.LogSince.Format(timeLayout)+", where the log begins")
+		line("Invalidated", "not by this Ref since "+r.LogSince.Format(timeLayout)+", where the log begins")
 	}
 	if _, _, isKey := ref.SplitKey(r.Ref); isKey && len(r.Entries) == 0 {
 		line("Entries", "none in Redis")

@@ -77,7 +77,7 @@ type inspection struct {
 func (in *inspection) inspect(ctx context.Context, text string) (inspectReport, error) {
 	r := inspectReport{Ref: text, Namespace: in.Name, Entries: []entryReport{}, Notes: []string{}}
 	in.hidden = in.hide(text)
-	if _, err := in.head(ctx); err != nil { // before a long search
+	if err := in.requireLog(ctx); err != nil { // before a long search
 		return r, err
 	}
 	// The entries are read first, so that the log is at least as new as they are.

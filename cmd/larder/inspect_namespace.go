@@ -62,13 +62,13 @@ func (v *visit) close() {
 // hide returns a Ref as it appears in Redis.
 func (v *visit) hide(text string) string { return node.Of(v.local).HideRef(text) }
 
-// head returns where the log stands, or an error if there is no log.
-func (v *visit) head(ctx context.Context) (store.Head, error) {
+// requireLog returns an error unless Redis answers and has the namespace's log.
+func (v *visit) requireLog(ctx context.Context) error {
 	head, err := v.Store.Head(ctx)
 	if err == nil && head.Epoch == 0 {
 		err = store.ErrNoLog
 	}
-	return head, v.explain(err)
+	return v.explain(err)
 }
 
 // explain adds the server and the next step to an error from Redis.

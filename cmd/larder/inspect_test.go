@@ -191,8 +191,8 @@ func TestInspectAgreesWithANewProcessOnWhetherAnEntryIsValid(t *testing.T) {
 func TestInspectTellsStaleExpiredAndLoadingEntriesApart(t *testing.T) {
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	for state, opts := range map[string]larder.Options[int, int]{
-		"stale":   {TTL: time.Millisecond, Stale: time.Hour},
-		"expired": {TTL: time.Millisecond, StaleIfError: time.Hour},
+		"stale":   {TTL: time.Millisecond, Stale: time.Hour, LoadTimeout: 5 * time.Minute},
+		"expired": {TTL: time.Millisecond, StaleIfError: time.Hour, LoadTimeout: 5 * time.Minute},
 	} {
 		cache, err := larder.New(a.client, state, func(context.Context, int) (int, error) {
 			return len(a.run("inspect", state+":1").succeeds("empty: no value", "held by a loader").stdout), nil
@@ -210,7 +210,9 @@ func TestInspectTellsStaleExpiredAndLoadingEntriesApart(t *testing.T) {
 }
 
 func TestInspectFindsVariantsAcrossAClusterAndOnlyThoseOfTheKey(t *testing.T) {
-	a := startShopApp(t, testserver.StartCluster(t, testserver.ClusterOptions{}).URL(), larder.Config{})
+	cluster := testserver.StartCluster(t, testserver.ClusterOptions{Replicas: 1})
+	cluster.Failover("shop:{shop}:log") // the old primary stays on the list of nodes
+	a := startShopApp(t, cluster.URL(), larder.Config{})
 	for _, key := range []pageKey{{"[a]*", "de"}, {"[a]*", "en"}, {"[a]*", "{fr}"}, {"[a]*", "it"}, {"ab", "nl"}} {
 		if _, err := a.pages.Get(t.Context(), key); err != nil {
 			t.Fatal(err)
@@ -221,14 +223,14 @@ func TestInspectFindsVariantsAcrossAClusterAndOnlyThoseOfTheKey(t *testing.T) {
 	a.run("inspect", "page:[a]*", "--scan", "1ns").succeeds("there may be more variants")
 	a.run("invalidate", "product:[a]*").succeeds()
 	a.run("inspect", "page:[a]*").succeeds("outdated: product:[a]* was invalidated").hides("fresh")
-	a.run("doctor").succeeds("a primary with 0 replicas", "unbroken")
+	a.run("doctor").succeeds(cluster.PrimaryFor("shop:{shop}:log").Addr()+": a primary with 0 replicas", "may run every command", "unbroken")
 }
 
 func TestInspectSaysWhenATagWasLastInvalidated(t *testing.T) {
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
-	a.run("inspect", "#category:7").succeeds("Invalidated  not since")
+	a.run("inspect", "#category:7").succeeds("Invalidated  not by this Ref since")
 	a.invalidate("#category:7")
-	a.run("inspect", "#category:7").succeeds(" ago").hides("not since")
+	a.run("inspect", "#category:7").succeeds(" ago").hides("not by")
 }
 
 func TestInspectWorksWithHiddenIDsAndEncryptedValues(t *testing.T) {

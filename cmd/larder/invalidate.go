@@ -93,7 +93,7 @@ func publishRefs(ctx context.Context, s *settings, refs []string, force bool) er
 		return err
 	}
 	defer v.close()
-	if _, err := v.head(ctx); err != nil {
+	if err := v.requireLog(ctx); err != nil {
 		return err
 	}
 	if !force {

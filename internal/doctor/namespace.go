@@ -7,8 +7,8 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -65,16 +65,22 @@ func (n Namespace) primaries(ctx context.Context) ([]primary, error) {
 	if !ok {
 		return []primary{{rdb: n.Store.Redis()}}, nil
 	}
-	var mu sync.Mutex
+	// The client tells a slot's owner only by key. ForEachMaster will not do, since it
+	// includes a dead primary that has been replaced.
+	const keysTried = 4 * 16384
 	var all []primary
-	err := cluster.ForEachMaster(ctx, func(_ context.Context, rdb *redis.Client) error {
-		mu.Lock()
-		defer mu.Unlock()
-		all = append(all, primary{rdb.Options().Addr, rdb})
-		return nil
-	})
+	seen := map[*redis.Client]bool{}
+	for i := range keysTried {
+		rdb, err := cluster.MasterForKey(ctx, strconv.Itoa(i))
+		if err != nil {
+			return nil, err
+		}
+		if !seen[rdb] {
+			all, seen[rdb] = append(all, primary{rdb.Options().Addr, rdb}), true
+		}
+	}
 	slices.SortFunc(all, func(a, b primary) int { return strings.Compare(a.addr, b.addr) })
-	return all, err
+	return all, nil
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)

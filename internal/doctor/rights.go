@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"strings"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // cacheCommands are those that caches send or their scripts run, each with
@@ -36,6 +38,9 @@ func (e *exam) redisRights(ctx context.Context, hasJournal bool) Finding {
 	needed := cacheCommands
 	if hasJournal {
 		needed = slices.Concat(needed, journalCommands)
+	}
+	if _, cluster := e.Redis.Store.Redis().(*redis.ClusterClient); cluster {
+		needed = slices.Concat(needed, []string{"CLUSTER SLOTS"})
 	}
 	rdb, advice := e.Redis.Store.Redis(), "grant %s on the keys ~"+e.Redis.Name+":*, if this is the application's user"
 	log, _ := e.Redis.Store.LogKeys()
