@@ -3,7 +3,6 @@ package larderhttp_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 
@@ -14,14 +13,14 @@ import (
 func Example() {
 	client, err := larder.Open("", larder.Config{Namespace: "shop"})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer client.Close(context.Background())
 	names, err := larder.New(client, "name", func(_ context.Context, id string) (string, error) {
 		return "product " + id, nil
 	}, larder.Options[string, string]{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	mux, admin := http.NewServeMux(), http.NewServeMux()
 	mux.HandleFunc("GET /products/{id}", func(w http.ResponseWriter, r *http.Request) {
@@ -32,7 +31,7 @@ func Example() {
 
 	monitor, err := larderhttp.New(client, larderhttp.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	handler := monitor.Middleware(mux)
 	admin.Handle("/debug/larder", monitor.StatusPage())

@@ -3,7 +3,6 @@ package larderotel_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	"go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/trace"
@@ -22,15 +21,17 @@ func Example() {
 		Hooks:     []larder.Hooks{larderotel.Hooks(tracerProvider)},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer client.Close(ctx)
-	if _, err := larderotel.RegisterMetrics(meterProvider, client, larderotel.Config{}); err != nil {
-		log.Fatal(err)
+	registration, err := larderotel.RegisterMetrics(meterProvider, client, larderotel.Config{})
+	if err != nil {
+		panic(err)
 	}
+	defer func() { _ = registration.Unregister() }()
 
 	if err := client.Invalidate(ctx, larder.Tag("sale")); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(recorder.Ended()[0].Name())
 	// Output: larder.invalidate

@@ -3,7 +3,6 @@ package larderprom_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -17,14 +16,14 @@ import (
 func ExampleNewCollector() {
 	client, err := larder.Open("", larder.Config{Namespace: "shop"})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer client.Close(context.Background())
 	registry := prometheus.NewRegistry()
 
 	collector, err := larderprom.NewCollector(client, larderprom.Config{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	registry.MustRegister(collector)
 
