@@ -119,8 +119,10 @@ func pauseProcess(f *fleet, rng *rand.Rand) (string, func()) {
 	return m.part.Name, func() { m.process.Signal(syscall.SIGCONT) }
 }
 
-// killWorker spares one worker that opens its client and one that borrows it,
-// whose whole lives show whether anything grows.
+// survivors are the processes that killWorker spares, so that their whole lives
+// show whether anything grows. One opens its client and one borrows it.
+var survivors = []string{"a1", "c1"}
+
 func killWorker(f *fleet, rng *rand.Rand) (string, func()) {
 	return f.kill(pick(rng, []*member{f.workers[1], f.workers[3]}), 0)
 }

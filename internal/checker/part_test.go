@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -34,7 +35,7 @@ type part struct {
 	Database string
 
 	// URL is given to larder.Open. Without one, the process borrows a go-redis
-	// client with default settings, made from the fields after it.
+	// client with default retries and timeouts, made from the fields after it.
 	URL          string
 	ReadReplicas bool
 
@@ -56,7 +57,11 @@ func (p part) play() {
 		client *larder.Client
 	)
 	if p.URL == "" {
-		rdb = redis.NewUniversalClient(&redis.UniversalOptions{Addrs: p.Addrs, MasterName: p.MasterName, Dialer: p.dial})
+		rdb = redis.NewUniversalClient(&redis.UniversalOptions{
+			Addrs: p.Addrs, MasterName: p.MasterName, Dialer: p.dial,
+			ReadBufferSize: bufferSize, WriteBufferSize: bufferSize,
+			PipelineReadBufferSize: bufferSize, PipelineWriteBufferSize: bufferSize,
+		})
 		defer rdb.Close()
 	}
 	if p.Role == asideRole {
@@ -70,7 +75,7 @@ func (p part) play() {
 	if rdb != nil {
 		client, err = larder.NewClient(rdb, cfg)
 	} else {
-		client, err = larder.Open(p.URL, cfg)
+		client, err = larder.Open(withSmallBuffers(p.URL), cfg)
 	}
 	check(err)
 	defer func() { check(client.Close(context.Background())) }()
@@ -83,6 +88,19 @@ func (p part) play() {
 	check(err)
 	fmt.Println(progressPrefix, 0, 0, 0, 0)
 	check(relay.Run(ctx))
+}
+
+// bufferSize keeps connections small. Pools fill slowly, as faults demand, and
+// with go-redis's 64 to 256 KiB for each connection that would look like a leak.
+const bufferSize = 2048
+
+func withSmallBuffers(url string) string {
+	separator := "?"
+	if strings.Contains(url, "?") {
+		separator = "&"
+	}
+	return fmt.Sprintf("%s%sread_buffer_size=%d&write_buffer_size=%[3]d&pipeline_read_buffer_size=%[3]d&pipeline_write_buffer_size=%[3]d",
+		url, separator, bufferSize)
 }
 
 // settle waits until the client has recovered from the last fault. The parent

@@ -173,7 +173,7 @@ func TestSoak(t *testing.T) {
 			for _, f := range faults {
 				kinds[f.Kind]++
 			}
-			growth := report.Growth()
+			growth := slices.DeleteFunc(report.Growth(), func(g checker.Growth) bool { return !slices.Contains(survivors, g.Process) })
 			if len(growth) == 0 {
 				t.Error("no process lived long enough to show growth; raise -scale")
 			}

@@ -16,7 +16,7 @@ import (
 
 const (
 	localReaders, writers = 3, 2
-	repeats               = 4
+	repeats               = 8
 
 	// The pauses leave the servers and the other processes their share of the CPU.
 	keysPerBurst, readPause = 12, 10 * time.Millisecond
@@ -68,7 +68,7 @@ func (w *workload) run(ctx context.Context, seed uint64) {
 		repeat(keysPerBurst, readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, local)) })
 	}
 	if remote != nil {
-		repeat(1, readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, remote)) })
+		repeat(1, 2*readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, remote)) })
 	}
 	for range writers {
 		repeat(1, writePause, w.change)
