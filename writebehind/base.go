@@ -124,6 +124,9 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if err := b.node.Outage(); err != nil { // each attempt could wait a second, and end unconfirmed
+		return b.wrap(fmt.Errorf("the write was not made, because Redis is unavailable: %w", err))
+	}
 	ready, err := b.journal.Append(ctx, id, journal.Part{Body: sealed, Amount: amount})
 	if errors.Is(err, ErrFull) {
 		b.flusher.full.Store(true)
@@ -134,20 +137,13 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 	return b.wrap(err)
 }
 
-var errBypassed = errors.New("the client is not using Redis just now")
-
 // consult runs the part of a read that needs the journal, within one time limit.
 // Unless it is Strict, it does not wait for a Redis that is known to be in trouble.
 func (b *base[K, V, R]) consult(ctx context.Context, read func(context.Context) error) error {
 	if b.opts.Strict || b.node.Store() == nil {
 		return read(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, b.node.Store().Patience())
-	defer cancel()
-	if session := b.node.Session(); !session.Open() {
-		return errBypassed
-	}
-	return read(ctx)
+	return b.node.Consult(ctx, read)
 }
 
 // doWithout decides about a read that could not see the journal. If it returns nil

@@ -84,15 +84,24 @@ func TestWithoutRedisWritesFailAndReadsFallBackUnlessStrict(t *testing.T) {
 	wantGet(t, carts, "v", "new")
 }
 
-func TestAFrozenRedisDoesNotFailARead(t *testing.T) {
+func TestAFrozenRedisFailsWritesButNoRead(t *testing.T) {
 	t.Parallel()
 	server, db, ctx := testserver.StartRedis(t), newTable(), patient(t)
 	db.rows["a"] = row{n: 10}
-	views := db.counter(t, open(t, server.URL(), func(cfg *larder.Config) { cfg.Timeout = time.Second }), counterOptions{Interval: never})
+	client := open(t, server.URL(), func(cfg *larder.Config) { cfg.Timeout, cfg.MaxLag = time.Second, time.Hour })
+	views := db.counter(t, client, counterOptions{Interval: never})
 	server.Freeze()
 	defer server.Thaw()
-	wantGet(t, views, "a", int64(10))
 	wantError(t, views.Add(ctx, "a", 1), writebehind.ErrUnconfirmed)
+	wantGet(t, views, "a", int64(10))
+
+	// Once the outage is known, a write is not even sent.
+	if client.Sync(ctx) == nil {
+		t.Fatal("a frozen Redis answered")
+	}
+	if err := views.Add(ctx, "a", 1); err == nil || errors.Is(err, writebehind.ErrUnconfirmed) {
+		t.Errorf("Add returned %v", err)
+	}
 }
 
 func TestASimulatedOutageReachesTheJournalInTheProcess(t *testing.T) {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -161,3 +162,24 @@ func (n *Node) Tidy(ops ...store.Op) {
 		_ = n.cfg.Store.Do(n.cfg.Timeout, false, ops) // what they release expires anyway
 	}
 }
+
+var errBypassed = errors.New("the client is not using Redis just now")
+
+// Consult runs read, which must obey its context, within the limits of a Session.
+// It is for what a reader needs from Redis beside entries.
+func (n *Node) Consult(ctx context.Context, read func(context.Context) error) error {
+	began, s := n.Clock.Now(), n.Session()
+	if !s.Open() {
+		return errBypassed
+	}
+	limited, cancel := context.WithTimeout(ctx, s.left)
+	defer cancel()
+	err := read(limited)
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		n.noteError(err, began)
+	}
+	return err
+}
+
+// Outage returns why the last probe failed, or nil.
+func (n *Node) Outage() error { return n.View().failure }
