@@ -123,6 +123,22 @@ func TestRelayStopsCleanlyOnSIGTERM(t *testing.T) {
 	stop(idle)
 }
 
+func TestRelayLeavesAFailoverToTheApplication(t *testing.T) {
+	s := newRelayShop(t)
+	epoch := func() string { return s.redis.Client().HGet(t.Context(), "shop:{shop}:meta", "epoch").Val() }
+	client, _ := s.newPrices()
+	closeClient(client)
+	before := epoch()
+	s.redis.Client().HSet(t.Context(), "shop:{shop}:meta", "primaries", "one-that-has-failed")
+
+	startLarder(t, s.env, "relay").WaitForLine(relayRunning)
+	s.mustNumber("UPDATE products SET price = 1 WHERE id = 1 RETURNING price")
+	s.awaitDrained()
+	if after := epoch(); after != before || after == "" {
+		t.Errorf("the epoch went from %q to %q", before, after)
+	}
+}
+
 func TestRelaySaysWhatToDoFirst(t *testing.T) {
 	env, psql := newShop(t)
 	env = append(env, "REDIS_URL="+testserver.StartRedis(t).URL())

@@ -55,7 +55,10 @@ func (s *settings) config() (larder.Config, error) {
 		return larder.Config{}, err
 	}
 	// No request waits on a command, so it can be more patient than an application.
-	config := larder.Config{Namespace: namespace, Timeout: 2 * time.Second, Logger: slog.New(slog.DiscardHandler)}
+	// It serves no entries, so it leaves it to the application whether a failover ends them.
+	config := larder.Config{
+		Namespace: namespace, Timeout: 2 * time.Second, KeepAcrossFailover: true, Logger: slog.New(slog.DiscardHandler),
+	}
 	if config.IDSecret, err = decodeSecret(os.Getenv("LARDER_ID_SECRET")); err != nil {
 		return larder.Config{}, errors.New("LARDER_ID_SECRET is not base64; encode the bytes of the application's Config.IDSecret")
 	}
