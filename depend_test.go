@@ -211,7 +211,7 @@ func TestLimitsGiveClearErrors(t *testing.T) {
 			}
 			return deep.Get(ctx, n-1)
 		}, larder.Options[int, int]{})
-		tags := newCache(t, client, "tags", func(_ context.Context, n int) (int, error) { return 1, nil },
+		tags := newCache(t, client, "tags", func(context.Context, int) (int, error) { return 1, nil },
 			larder.Options[int, int]{Tags: func(n, _ int) []string { return names(n) }})
 		deps := newCache(t, client, "deps", func(ctx context.Context, n int) (int, error) {
 			for _, name := range names(n) {

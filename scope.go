@@ -15,8 +15,8 @@ import (
 	"github.com/larder-cache/larder/internal/tally"
 )
 
-// DependsOn, called with a loader's context, makes an invalidation of any of
-// refs invalidate the entry being loaded. An entry may have 4096 tags and
+// DependsOn makes an invalidation of any of refs invalidate the entry that is
+// being loaded. ctx is the loader's. An entry may have 4096 tags and
 // dependencies; more, or a Ref that is not valid, fail the load.
 //
 // Like SetTTL and DoNotStore, it applies to every key of a LoadMany call, and
@@ -35,9 +35,9 @@ func DependsOn(ctx context.Context, refs ...Ref) {
 	}
 }
 
-// SetTTL, called with a loader's context, makes the entry end ttl from now,
-// instead of after Options.TTL. No jitter, Stale or StaleIfError extends it. Of
-// several calls the earliest end counts; if that has passed, nothing is stored.
+// SetTTL makes the entry that is being loaded end ttl from now, instead of after
+// Options.TTL. ctx is the loader's. No jitter, Stale or StaleIfError extends it.
+// Of several calls the earliest end counts; if that has passed, nothing is stored.
 func SetTTL(ctx context.Context, ttl time.Duration) {
 	if s := scopeOf(ctx); s != nil {
 		ends := s.client.node.Clock.Now().Add(min(max(ttl, 0), clock.MaxDuration))
@@ -45,8 +45,8 @@ func SetTTL(ctx context.Context, ttl time.Duration) {
 	}
 }
 
-// DoNotStore, called with a loader's context, returns the value to the reads
-// that are waiting for it without caching it, or any entry built from it.
+// DoNotStore keeps the value that is being loaded, and any entry built from it,
+// out of the cache. ctx is the loader's. The reads that are waiting still get it.
 func DoNotStore(ctx context.Context) {
 	if s := scopeOf(ctx); s != nil {
 		s.change(func() { s.transient = true })

@@ -51,10 +51,10 @@ func TestInstancesAgreeAfterAPriceChangeThroughHTTP(t *testing.T) {
 	f.psql("ALTER TABLE products DISABLE TRIGGER USER") // so the service's own invalidation must do it
 	f.agreeOnTea("530", "5.30", "4.77")
 
-	f.a.setPrice(3, 1000)
+	f.a.setTeaPrice(1000)
 	f.a.shows("/categories/tea", `"price":"10.00"`)
 	f.agreeOnTea("1000", "10.00", "9.00")
-	f.b.setPrice(3, 2000)
+	f.b.setTeaPrice(2000)
 	f.agreeOnTea("2000", "20.00", "18.00")
 	f.a.stop()
 	f.b.stop()
@@ -83,7 +83,7 @@ func TestInstancesAgreeWhileRedisIsDown(t *testing.T) {
 	f := startFleet(t)
 	f.agreeOnTea("530", "5.30", "4.77")
 	f.redis.Kill()
-	f.a.setPrice(3, 1000)
+	f.a.setTeaPrice(1000)
 	f.agreeOnTea("1000", "10.00", "9.00")
 }
 

@@ -81,9 +81,9 @@ func (i *instance) shows(path, text string) {
 	}
 }
 
-func (i *instance) setPrice(id, cents int) {
+func (i *instance) setTeaPrice(cents int) {
 	i.t.Helper()
-	if got := i.call("PUT", fmt.Sprintf("/products/%d/price", id), fmt.Sprintf(`{"cents": %d}`, cents)); !strings.HasPrefix(got, "200") {
+	if got := i.call("PUT", "/products/3/price", fmt.Sprintf(`{"cents": %d}`, cents)); !strings.HasPrefix(got, "200") {
 		i.t.Fatalf("setting a price: %s", got)
 	}
 }
@@ -91,7 +91,7 @@ func (i *instance) setPrice(id, cents int) {
 func TestWithNoServersItServesChangesAPriceAndStopsOnSIGTERM(t *testing.T) {
 	catalog := start(t, "", "").ready()
 	catalog.shows("/products/3", `"cents":530`)
-	catalog.setPrice(3, 1000)
+	catalog.setTeaPrice(1000)
 	catalog.shows("/products/3", `"cents":1000`)
 	catalog.stop()
 }

@@ -185,8 +185,8 @@ func Shared[K comparable, T any](n *Node, key K, create func() T) T {
 	return value.(T)
 }
 
-// Handle, embedded in larder.Client, lets Larder's other packages reach the Node
-// while users see nothing of it.
+// Handle is embedded in larder.Client. It lets Larder's other packages reach the
+// Node while users see nothing of it.
 type Handle struct{ n *Node }
 
 // NewHandle returns a Handle for n.

@@ -19,7 +19,7 @@ func (s *Store) clusterPrimaries(ctx context.Context, cluster *redis.ClusterClie
 	if err != nil {
 		return nil, err
 	}
-	ranges, err := logNode.ClusterSlots(ctx).Result()
+	ranges, err := logNode.ClusterSlots(ctx).Result() //nolint:staticcheck // go-redis routes by the same command
 	if err != nil {
 		return nil, err
 	}

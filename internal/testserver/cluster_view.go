@@ -41,7 +41,7 @@ func (c *Cluster) replicasOf(primary *Redis) []*Redis { return c.following(prima
 
 // slotMap returns what viewer would tell a client, or nil while it is loading.
 func slotMap(viewer *Redis) []redis.ClusterSlot {
-	return viewer.client.ClusterSlots(context.Background()).Val()
+	return viewer.client.ClusterSlots(context.Background()).Val() //nolint:staticcheck // go-redis routes by the same command
 }
 
 // owner returns the node that viewer believes to own slot, or nil.
