@@ -20,22 +20,24 @@ import (
 	"github.com/larder-cache/larder/internal/node"
 	"github.com/larder-cache/larder/internal/ref"
 	"github.com/larder-cache/larder/internal/shape"
+	"github.com/larder-cache/larder/internal/store"
 )
 
 // Cache reads values of one kind through the process and Redis. It is safe for
 // concurrent use.
 type Cache[K comparable, V any] struct {
 	// A local hit reads only these, and nothing writes them often.
-	local   localTier[K, V]
 	node    *node.Node
-	plain   bool         // a hit needs no Clone and no CommitLag
+	plain   bool         // there is a local tier, and a hit needs no Clone and no CommitLag
 	auditAt atomic.Int64 // the clock.Time from which a hit is audited
 	hits    *stripedCounter
+	local   localTier[K, V]
 
 	client   *Client
 	name     string
 	clearRef string
 	version  string // names the fields that this cache uses in an entry's hash
+	reader   store.Reader
 	inRedis  bool
 	opts     Options[K, V]
 	load     loader[K, V]
@@ -88,12 +90,13 @@ func New[K comparable, V any](c *Client, name string,
 		return nil, fmt.Errorf("larder: cache %s: %w", name, err)
 	}
 	cache := &Cache[K, V]{
-		node: c.node, plain: opts.Clone == nil && opts.CommitLag == 0, hits: new(stripedCounter),
+		node: c.node, hits: new(stripedCounter),
 		client: c, name: name, clearRef: ref.Clear(name), opts: opts, load: load, keys: encoder,
 		version: versionOf(opts, encoder, c.node.Sealer().Encrypts()),
 		inRedis: c.node.Store() != nil && opts.Tier != LocalOnly,
 		log:     c.cfg.Logger.With("cache", name),
 	}
+	cache.reader = store.NewReader(cache.version)
 	cache.flights.open = map[K]*flight[K, V]{}
 	cache.refreshes.due, cache.refreshes.share = map[K]struct{}{}, c.newShare()
 	cache.warnUnstorable.Interval, cache.warnRefresh.Interval = time.Minute, time.Minute
@@ -101,7 +104,8 @@ func New[K comparable, V any](c *Client, name string,
 		cache.auditAt.Store(int64(clock.Never))
 	}
 	if opts.Tier != RedisOnly || !cache.inRedis {
-		if cache.local, err = newLocalTier(opts, c.node.Marks, &cache.counts.evictions); err != nil {
+		cache.plain = opts.Clone == nil && opts.CommitLag == 0
+		if err := cache.local.open(opts, c.node.Marks, &cache.counts.evictions); err != nil {
 			return nil, fmt.Errorf("larder: cache %s: %w", name, err)
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/envelope"
-	"github.com/larder-cache/larder/internal/marks"
 	"github.com/larder-cache/larder/internal/node"
 )
 
@@ -14,7 +13,6 @@ import (
 // second goroutine can see it.
 type entry[V any] struct {
 	refreshAt clock.Time // until then a hit is all there is to do
-	link      marks.Link
 	notFound  bool
 	size      uint32 // of the encoded value
 	value     V

@@ -86,7 +86,7 @@ func (c *Cache[K, V]) fetch(s *node.Session, flights []*flight[K, V]) (missed []
 	reads := func() []store.Op {
 		ops := make([]store.Op, len(flights))
 		for i, f := range flights {
-			ops[i] = store.Read(f.place)
+			ops[i] = c.reader.Read(f.place.Key)
 		}
 		return ops
 	}
@@ -179,7 +179,7 @@ func (c *Cache[K, V]) peekRedis(key K) answer[V] {
 	if err != nil {
 		return answer[V]{err: err}
 	}
-	if s, read := c.session(), store.Read(at.place); s.Do(read) {
+	if s, read := c.session(), c.reader.Read(at.place.Key); s.Do(read) {
 		if e := c.open(at.hidden, at.place, read.Value(), s.View, false); e != nil && c.node.Clock.Now() < e.stale {
 			return answer[V]{entry: e, source: FromRedis}
 		}

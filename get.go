@@ -15,15 +15,10 @@ import (
 // context, it makes that entry depend on this one. If it fails there, whatever
 // that loader returns is not cached.
 func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
-	var e *entry[V]
-	if c.local.entries != nil {
-		e, _ = c.local.entries.GetIfPresent(key)
-	}
-
 	// The common hit, spelled out for speed. All else, other hits too, is in read.
-	if e != nil && c.plain {
-		view, now := c.node.View(), c.node.Clock.Now()
-		if now < e.refreshAt && now <= view.TrustedUntil && c.local.marks.Alive(&e.link) &&
+	if c.plain {
+		now, view := c.node.Clock.Now(), c.node.View()
+		if e := c.local.get(key); e != nil && now < e.refreshAt && now <= view.TrustedUntil &&
 			!e.notFound && int64(now) < c.auditAt.Load() && ctx.Value(tally.Key{}) == nil {
 			c.hits.add()
 			return e.value, nil
@@ -31,7 +26,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 	}
 
 	r := c.newRequest(ctx)
-	return c.deliver(&r, key, c.read(&r, key, e))
+	return c.deliver(&r, key, c.read(&r, key))
 }
 
 // GetWith is Get with a loader of its own, for a query that cannot be rebuilt
@@ -41,7 +36,7 @@ func (c *Cache[K, V]) Get(ctx context.Context, key K) (V, error) {
 func (c *Cache[K, V]) GetWith(ctx context.Context, key K, load func(context.Context) (V, error)) (V, error) {
 	r := c.newRequest(ctx)
 	r.load = load
-	return c.deliver(&r, key, c.read(&r, key, c.local.get(key)))
+	return c.deliver(&r, key, c.read(&r, key))
 }
 
 // Source is where an answer came from.
@@ -65,7 +60,7 @@ type Info struct {
 // ErrNotFound too.
 func (c *Cache[K, V]) GetInfo(ctx context.Context, key K) (V, Info, error) {
 	r := c.newRequest(ctx)
-	a := c.read(&r, key, c.local.get(key))
+	a := c.read(&r, key)
 	value, err := c.deliver(&r, key, a)
 	if a.entry == nil {
 		return value, Info{}, err

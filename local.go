@@ -6,6 +6,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/index"
 	"github.com/larder-cache/larder/internal/marks"
 )
 
@@ -15,19 +16,46 @@ const (
 	depOverhead   = 24
 )
 
+// roundsPerTurnover is how many rounds pass while a local tier takes in as many
+// entries as it holds. It is twice what otter's frequency counters can count.
+const roundsPerTurnover = 32
+
 // localTier is the cache in the process. Otter only bounds its size: entries
 // carry their own deadlines, and the marks kill them in place. The zero
 // localTier holds nothing.
+//
+// Most hits leave otter alone. It would reach the entry through a node of its own,
+// which is a second cache miss, and report the hit to its eviction policy, which
+// runs on another core. So hits go through an index, and each entry reports only
+// its first in a round. Rounds advance as entries come in, since only then is
+// anything evicted.
 type localTier[K comparable, V any] struct {
-	entries *otter.Cache[K, *entry[V]]
+	index   *index.Index[K, residence[V]]
 	marks   *marks.Table
+	round   atomic.Int64
+	entries *otter.Cache[K, *resident[K, V]]
+	_       [32]byte // installs stay off the line that hits use
+
+	installs atomic.Int64 // in this round
 }
 
-func newLocalTier[K comparable, V any](opts Options[K, V], table *marks.Table, evictions *atomic.Int64) (localTier[K, V], error) {
-	o := &otter.Options[K, *entry[V]]{
+// A resident is an entry in the local tier.
+type resident[K comparable, V any] = index.Item[K, residence[V]]
+
+type residence[V any] struct {
+	link     marks.Link
+	reported atomic.Int64 // the last round in which otter was told of a hit
+	entry[V]
+}
+
+func (l *localTier[K, V]) open(opts Options[K, V], table *marks.Table, evictions *atomic.Int64) (err error) {
+	l.index, l.marks = index.New[K, residence[V]](), table
+	l.round.Store(1)
+	o := &otter.Options[K, *resident[K, V]]{
 		MaximumSize: opts.MaxEntries,
-		OnAtomicDeletion: func(event otter.DeletionEvent[K, *entry[V]]) {
-			table.Unlink(&event.Value.link)
+		OnAtomicDeletion: func(event otter.DeletionEvent[K, *resident[K, V]]) {
+			table.Unlink(&event.Value.Value.link)
+			l.index.Remove(event.Value)
 			if event.WasEvicted() {
 				evictions.Add(1)
 			}
@@ -35,50 +63,72 @@ func newLocalTier[K comparable, V any](opts Options[K, V], table *marks.Table, e
 	}
 	if opts.MaxBytes > 0 {
 		o.MaximumWeight = uint64(opts.MaxBytes)
-		o.Weigher = func(_ K, e *entry[V]) uint32 {
-			weight := entryOverhead + e.size
-			for _, dep := range e.deps {
+		o.Weigher = func(_ K, r *resident[K, V]) uint32 {
+			weight := entryOverhead + r.Value.size
+			for _, dep := range r.Value.deps {
 				weight += uint32(depOverhead + len(dep))
 			}
 			return weight
 		}
 	}
-	entries, err := otter.New(o)
-	return localTier[K, V]{entries, table}, err
+	l.entries, err = otter.New(o)
+	return err
 }
 
-// get returns key's entry, which may be expired or invalidated, or nil.
-func (l localTier[K, V]) get(key K) *entry[V] {
-	if l.entries == nil {
+// get returns key's entry, which may have expired, or nil if there is none or it
+// has been invalidated.
+func (l *localTier[K, V]) get(key K) *entry[V] {
+	if l.index == nil {
 		return nil
 	}
-	e, _ := l.entries.GetIfPresent(key)
-	return e
+	r := l.index.Find(key)
+	if r == nil || r.Value.reported.Load() != l.round.Load() {
+		if r, _ = l.entries.GetIfPresent(key); r == nil {
+			return nil
+		}
+		r.Value.reported.Store(l.round.Load())
+	}
+	if !l.marks.Alive(&r.Value.link) {
+		return nil
+	}
+	return &r.Value.entry
 }
 
 // peek is get for a second look, which does not count as a use.
-func (l localTier[K, V]) peek(key K) *entry[V] {
+func (l *localTier[K, V]) peek(key K) *entry[V] {
 	if l.entries == nil {
 		return nil
 	}
-	found, _ := l.entries.GetEntryQuietly(key)
-	return found.Value
+	if found, ok := l.entries.GetEntryQuietly(key); ok && l.marks.Alive(&found.Value.Value.link) {
+		return &found.Value.Value.entry
+	}
+	return nil
 }
 
-// install stores e, unless its subject may have been invalidated after since.
-func (l localTier[K, V]) install(key K, e *entry[V], subject marks.Subject, since clock.Time) {
-	if l.entries != nil && l.marks.Link(&e.link, subject, since) {
-		l.entries.Set(key, e)
+// install stores a copy of e, unless its subject may have been invalidated after since.
+func (l *localTier[K, V]) install(key K, e *entry[V], subject marks.Subject, since clock.Time) {
+	if l.entries == nil {
+		return
+	}
+	r := &resident[K, V]{Key: key, Value: residence[V]{entry: *e}}
+	if !l.marks.Link(&r.Value.link, subject, since) {
+		return
+	}
+	l.index.Add(r) // first, so that otter cannot evict it before it is there to remove
+	l.entries.Set(key, r)
+	if l.installs.Add(1) > int64(l.entries.EstimatedSize()/roundsPerTurnover) {
+		l.installs.Store(0)
+		l.round.Add(1)
 	}
 }
 
-func (l localTier[K, V]) drop(key K) {
+func (l *localTier[K, V]) drop(key K) {
 	if l.entries != nil {
 		l.entries.Invalidate(key)
 	}
 }
 
-func (l localTier[K, V]) size() (entries int, bytes int64) {
+func (l *localTier[K, V]) size() (entries int, bytes int64) {
 	if l.entries == nil {
 		return 0, 0
 	}
@@ -91,12 +141,12 @@ func (c *Cache[K, V]) sweep() {
 		return
 	}
 	now := c.node.Clock.Now()
-	for key, e := range c.local.entries.All() {
-		if now < e.keep && c.local.marks.Alive(&e.link) {
+	for key, r := range c.local.entries.All() {
+		if now < r.Value.keep && c.local.marks.Alive(&r.Value.link) {
 			continue
 		}
-		c.local.entries.ComputeIfPresent(key, func(current *entry[V]) (*entry[V], otter.ComputeOp) {
-			if current != e {
+		c.local.entries.ComputeIfPresent(key, func(current *resident[K, V]) (*resident[K, V], otter.ComputeOp) {
+			if current != r {
 				return current, otter.CancelOp
 			}
 			return nil, otter.InvalidateOp

@@ -48,10 +48,10 @@ func (a answer[V]) stale(at clock.Time) bool {
 	return a.standIn || a.source != FromLoader && at >= a.entry.fresh
 }
 
-// read answers one key. held is its local entry, or nil.
-func (c *Cache[K, V]) read(r *request[V], key K, held *entry[V]) answer[V] {
-	if c.servable(r, held) {
-		return answer[V]{entry: held, source: FromLocal}
+// read answers one key.
+func (c *Cache[K, V]) read(r *request[V], key K) answer[V] {
+	if e := c.local.get(key); c.servable(r, e) {
+		return answer[V]{entry: e, source: FromLocal}
 	}
 	defer r.resume()
 	for {
@@ -70,13 +70,13 @@ func (c *Cache[K, V]) read(r *request[V], key K, held *entry[V]) answer[V] {
 
 // servable reports whether a local entry may answer r.
 //
-// r.view was read before the entry is checked. The other way round:
+// r.view was read before the entry was looked up. The other way round:
 //
 //	reader:   finds the entry alive
 //	follower: catches up after an outage, kills it, and advances SyncedAt
 //	reader:   finds the process in sync, and serves it
 func (c *Cache[K, V]) servable(r *request[V], e *entry[V]) bool {
-	return e != nil && r.start < e.stale && c.withinBound(r.start, r.view, e.since, e.committed) && c.local.marks.Alive(&e.link)
+	return e != nil && r.start < e.stale && c.withinBound(r.start, r.view, e.since, e.committed)
 }
 
 // withinBound is the serving rule. A value that no mark covers may answer a read
@@ -159,7 +159,7 @@ func (c *Cache[K, V]) standIn(f *flight[K, V]) (answer[V], bool) {
 	if e := f.expired.Load(); e != nil && now < e.keep && !c.overtaken(f, c.node.View(), e.deps) {
 		return answer[V]{entry: e, source: FromRedis, standIn: true}, true
 	}
-	if e := c.local.get(f.key); e != nil && now < e.keep && c.local.marks.Alive(&e.link) {
+	if e := c.local.get(f.key); e != nil && now < e.keep {
 		return answer[V]{entry: e, source: FromLocal, standIn: true}, true
 	}
 	return answer[V]{}, false

@@ -11,9 +11,13 @@ import (
 )
 
 const (
-	// lanes is how many batches are on the wire at once. With two, Redis works
-	// on one while the process handles the replies to the other.
-	lanes = 2
+	// lanes is how many batches are on the wire at once. With several, Redis works
+	// on one while the process handles the replies to another.
+	lanes = 3
+
+	// ripe is the number of commands that is worth a round trip, even if more are
+	// about to come.
+	ripe = 24
 
 	// maxBatch keeps one round trip well inside a timeout.
 	maxBatch = 500
@@ -25,16 +29,22 @@ var errTimeout = errors.New("no answer from Redis within the timeout")
 // which learns of deletes late.
 var uncached = redis.WithoutCache(context.Background())
 
-// batcher gathers the commands of concurrent callers into pipelines. It waits
-// for nothing: a batch is whatever arrived while the lanes were busy.
+// batcher gathers the commands of concurrent callers into pipelines. It uses no
+// timer for that: a batch is whatever arrived while the lanes were busy, or while
+// the callers of an earlier batch were waking.
+//
+// The second matters because those callers tend to come straight back. The first
+// few would each take a lane for one command, and the rest would then wait for
+// Redis together, with the process idle.
 type batcher struct {
 	rdb     redis.UniversalClient
 	timeout time.Duration
 	inline  bool // rdb obeys deadlines, so a lone caller may do its own I/O
 
-	mu    sync.Mutex // protects what follows and each batch's flags; no I/O under it
-	busy  int        // lanes in use
-	queue []*batch
+	mu     sync.Mutex // protects what follows and each batch's state; no I/O under it
+	busy   int        // lanes in use
+	waking int        // callers whose batch has ended, and who have yet to run
+	queue  []*batch
 }
 
 type batch struct {
@@ -44,6 +54,7 @@ type batch struct {
 	done     chan struct{}
 	err      error // set before done is closed
 
+	waiting     int // callers
 	sent, ended bool
 }
 
@@ -52,18 +63,16 @@ type batch struct {
 func (b *batcher) do(limit time.Duration, cmds []redis.Cmder) error {
 	limit = min(limit, b.timeout)
 	b.mu.Lock()
-	if b.busy == 0 && b.inline {
+	if b.busy == 0 && b.waking == 0 && b.inline {
 		b.busy++
 		b.mu.Unlock()
 		b.runAlone(limit, cmds)
 		return nil
 	}
 	mine := b.enqueue(cmds)
-	if b.busy < lanes {
-		b.busy++
-		go b.drain(b.next())
-	}
+	b.dispatch()
 	b.mu.Unlock()
+	defer b.leave(mine)
 
 	if limit == b.timeout { // the batch's own timer is soon enough
 		<-mine.done
@@ -85,9 +94,8 @@ func (b *batcher) runAlone(limit time.Duration, cmds []redis.Cmder) {
 	cancel()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if next := b.next(); next != nil {
-		go b.drain(next)
-	}
+	b.busy--
+	b.dispatch()
 }
 
 func (b *batcher) enqueue(cmds []redis.Cmder) *batch {
@@ -98,17 +106,37 @@ func (b *batcher) enqueue(cmds []redis.Cmder) *batch {
 		b.queue = append(b.queue, fresh)
 	}
 	last := b.queue[len(b.queue)-1]
-	last.cmds = append(last.cmds, cmds...)
+	last.cmds, last.waiting = append(last.cmds, cmds...), last.waiting+1
 	return last
 }
 
-// next gives the caller's lane to the oldest batch, or frees it if none waits.
+// leave is called by each caller of a batch when it stops waiting.
+func (b *batcher) leave(mine *batch) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if mine.waiting--; mine.ended {
+		b.waking--
+		b.dispatch()
+	}
+}
+
+// dispatch sends what is ready.
+func (b *batcher) dispatch() {
+	for next := b.next(); next != nil; next = b.next() {
+		go b.drain(next)
+	}
+}
+
+// next takes a lane for the oldest batch, if there is one free and the batch is ready.
 func (b *batcher) next() *batch {
-	if len(b.queue) == 0 {
-		b.busy--
+	if len(b.queue) == 0 || b.busy == lanes {
 		return nil
 	}
 	first := b.queue[0]
+	if b.waking > 0 && len(b.queue) == 1 && len(first.cmds) < ripe {
+		return nil
+	}
+	b.busy++
 	first.sent, b.queue = true, slices.Delete(b.queue, 0, 1)
 	return first
 }
@@ -122,7 +150,7 @@ func (b *batcher) drain(current *batch) {
 	}
 }
 
-// end wakes a batch's callers, once, and returns the batch that inherits its lane.
+// end wakes a batch's callers, once, and returns a batch to send next, if any.
 func (b *batcher) end(current *batch, err error) (next *batch) {
 	b.mu.Lock()
 	if current.ended {
@@ -130,11 +158,13 @@ func (b *batcher) end(current *batch, err error) (next *batch) {
 		return nil
 	}
 	current.ended, current.err = true, err
+	b.waking += current.waiting
 	if current.sent {
-		next = b.next()
+		b.busy--
 	} else {
 		b.queue = slices.DeleteFunc(b.queue, func(queued *batch) bool { return queued == current })
 	}
+	next = b.next()
 	b.mu.Unlock()
 	current.timer.Stop()
 	close(current.done)

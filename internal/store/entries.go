@@ -3,8 +3,8 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -33,15 +33,21 @@ const (
 // An Op is one command on an entry and, after Do, its outcome.
 type Op struct{ cmd redis.Cmder }
 
-// NewToken returns a token for holding leases.
-func NewToken() string { return fmt.Sprintf("%016x", rand.Uint64()) }
+// NewToken returns a token for holding leases: 16 hexadecimal digits.
+func NewToken() string { return strconv.FormatUint(rand.Uint64()|1<<63, 16) }
 
 // LeaseTime is how long a lease lasts unless it is renewed.
 func (s *Store) LeaseTime() time.Duration { return max(time.Second, 2*s.cfg.Timeout) }
 
-// Read fetches an entry's value.
-func Read(at envelope.Place) Op {
-	return Op{redis.NewStringCmd(context.Background(), "hget", at.Key, ValueField+at.Version)}
+// A Reader fetches the values of one version.
+type Reader struct{ field any } // a string, boxed once
+
+// NewReader returns the Reader for version.
+func NewReader(version string) Reader { return Reader{ValueField + version} }
+
+// Read fetches the value of the entry at key.
+func (r Reader) Read(key string) Op {
+	return Op{redis.NewStringCmd(context.Background(), "hget", key, r.field)}
 }
 
 // Lease asks for the right to fill an entry, unless it holds a value other than
@@ -71,7 +77,7 @@ func Release(at envelope.Place, token string, dropValue bool) Op {
 }
 
 func onEntry(s *script, at envelope.Place, token string, args ...any) Op {
-	return Op{s.call([]string{at.Key}, append([]any{at.Version, token}, args...)...)}
+	return Op{s.call([]string{at.Key}, append(append(make([]any, 0, 4), at.Version, token), args...)...)}
 }
 
 // Do runs ops on the primary, or on replicas, along with those of other

@@ -27,6 +27,8 @@ func borrowing(t *testing.T, server *testserver.Redis, timeout time.Duration) (*
 	return New(Config{Primary: rdb, Namespace: "n", Timeout: timeout}), proxy
 }
 
+var reader = NewReader("1")
+
 func at(key string) envelope.Place { return envelope.Place{Key: key, Version: "1"} }
 
 func TestReadsThatArriveWhileTheLanesAreBusyShareARoundTrip(t *testing.T) {
@@ -36,7 +38,7 @@ func TestReadsThatArriveWhileTheLanesAreBusyShareARoundTrip(t *testing.T) {
 	read := func(key string) {
 		server.Client().HSet(t.Context(), key, "v1", "value of "+key)
 		readers.Go(func() {
-			op := Read(at(key))
+			op := reader.Read(key)
 			if err := s.Do(time.Minute, false, []Op{op}); err != nil || string(op.Value()) != "value of "+key {
 				t.Errorf("%s is %q, %v", key, op.Value(), err)
 			}
@@ -69,21 +71,56 @@ func TestReadsThatArriveWhileTheLanesAreBusyShareARoundTrip(t *testing.T) {
 	}
 }
 
+func TestASmallBatchWaitsForWakingCallersAndARipeOneDoesNot(t *testing.T) {
+	s, _ := borrowing(t, testserver.StartRedis(t), time.Minute)
+	b, earlier := s.primary, &batch{waiting: 1, ended: true}
+	b.waking = 1 // earlier's caller has yet to run
+	if err := s.Do(time.Minute, false, slices.Repeat([]Op{reader.Read("k")}, ripe)); err != nil {
+		t.Fatal(err)
+	}
+
+	done := make(chan error)
+	go func() { done <- s.Do(time.Minute, false, []Op{reader.Read("k")}) }()
+	testserver.Eventually(t, "the read to be held back", func() bool {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return len(b.queue) == 1 && b.busy == 0
+	})
+	b.leave(earlier)
+	if err := <-done; err != nil {
+		t.Error(err)
+	}
+}
+
+func TestACallerThatGaveUpIsNotWaitedFor(t *testing.T) {
+	s, proxy := borrowing(t, testserver.StartRedis(t), time.Minute)
+	gate := proxy.Hold(testserver.Contains("slow"))
+	if err := s.Do(time.Millisecond, false, []Op{reader.Read("slow")}); !errors.Is(err, errTimeout) {
+		t.Fatalf("got %v, want a timeout", err)
+	}
+	gate.Release()
+	testserver.Eventually(t, "the batcher to be idle", func() bool {
+		s.primary.mu.Lock()
+		defer s.primary.mu.Unlock()
+		return s.primary.busy == 0 && s.primary.waking == 0
+	})
+}
+
 func TestCallsThatNeverReturnDoNotKeepTheirLanes(t *testing.T) {
 	s, proxy := borrowing(t, testserver.StartRedis(t), 200*time.Millisecond)
 	for range lanes {
 		proxy.Hold(testserver.Contains("stuck"))
-		if err := s.Do(time.Minute, false, []Op{Read(at("stuck"))}); !errors.Is(err, errTimeout) {
+		if err := s.Do(time.Minute, false, []Op{reader.Read("stuck")}); !errors.Is(err, errTimeout) {
 			t.Fatalf("got %v, want a timeout", err)
 		}
 	}
-	testserver.Eventually(t, "a read to succeed", func() bool { return s.Do(time.Minute, false, []Op{Read(at("k"))}) == nil })
+	testserver.Eventually(t, "a read to succeed", func() bool { return s.Do(time.Minute, false, []Op{reader.Read("k")}) == nil })
 }
 
 func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	server := testserver.StartRedis(t)
 	s, proxy := borrowing(t, server, time.Minute)
-	for _, ops := range [][]Op{{s.Seize(at("k"), NewToken())}, {Read(at("k")), s.Seize(at("k"), NewToken())}} {
+	for _, ops := range [][]Op{{s.Seize(at("k"), NewToken())}, {reader.Read("k"), s.Seize(at("k"), NewToken())}} {
 		before := server.Calls()["evalsha"]
 		proxy.DropReply(testserver.Contains("evalsha"))
 		if err := s.Do(time.Minute, false, ops); err == nil || server.Calls()["evalsha"] != before+1 {
