@@ -4,12 +4,14 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 )
 
 // workGroup counts the work that Close waits for.
 type workGroup struct {
 	closing chan struct{} // closed when no new work is taken
 	idle    chan struct{} // closed when the last of it has ended
+	spare   chan func()   // goroutines that have nothing to do receive from it
 
 	mu       sync.Mutex // protects what follows
 	active   int
@@ -17,7 +19,7 @@ type workGroup struct {
 }
 
 func newWorkGroup() workGroup {
-	return workGroup{closing: make(chan struct{}), idle: make(chan struct{})}
+	return workGroup{closing: make(chan struct{}), idle: make(chan struct{}), spare: make(chan func())}
 }
 
 // begin reports whether a piece of work may start, which then calls end. Work
@@ -51,11 +53,38 @@ func (w *workGroup) spawn(part bool, fn func()) bool {
 	if !w.begin(part) {
 		return false
 	}
-	go func() {
+	w.detach(func() {
 		defer w.end()
 		fn()
-	}()
+	})
 	return true
+}
+
+// linger is how long a goroutine waits for more work.
+const linger = 50 * time.Millisecond
+
+// detach is the go statement, except that it prefers a goroutine that has just
+// finished. A new one spends a tenth of a miss on growing its stack.
+func (w *workGroup) detach(fn func()) {
+	select {
+	case w.spare <- fn:
+	default:
+		go w.serve(fn)
+	}
+}
+
+func (w *workGroup) serve(fn func()) {
+	fn()
+	for timer := time.NewTimer(linger); ; timer.Reset(linger) {
+		select {
+		case fn := <-w.spare:
+			fn()
+		case <-timer.C:
+			return
+		case <-w.closing:
+			return
+		}
+	}
 }
 
 // drain is called once.
