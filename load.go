@@ -53,7 +53,8 @@ func (c *Cache[K, V]) supervise(j *job[V], flights []*flight[K, V], turn *turn) 
 		err     error
 	}
 	done, own, batch := make(chan outcome, 1), j.load, j.batch
-	c.client.work.detach(func() {
+	go func() {
+		growStack(-1)
 		var o outcome
 		returned := false
 		defer func() {
@@ -64,7 +65,7 @@ func (c *Cache[K, V]) supervise(j *job[V], flights []*flight[K, V], turn *turn) 
 		}()
 		o.results, o.err = c.callLoader(ctx, flights, own, batch, s, l.stamp)
 		returned = true
-	})
+	}()
 
 	var renewals <-chan time.Time
 	if slices.ContainsFunc(flights, func(f *flight[K, V]) bool { return f.leased }) {

@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"time"
 )
 
 // workGroup counts the work that Close waits for.
 type workGroup struct {
 	closing chan struct{} // closed when no new work is taken
 	idle    chan struct{} // closed when the last of it has ended
-	spare   chan func()   // goroutines that have nothing to do receive from it
 
 	mu       sync.Mutex // protects what follows
 	active   int
@@ -19,7 +17,7 @@ type workGroup struct {
 }
 
 func newWorkGroup() workGroup {
-	return workGroup{closing: make(chan struct{}), idle: make(chan struct{}), spare: make(chan func())}
+	return workGroup{closing: make(chan struct{}), idle: make(chan struct{})}
 }
 
 // begin reports whether a piece of work may start, which then calls end. Work
@@ -53,38 +51,25 @@ func (w *workGroup) spawn(part bool, fn func()) bool {
 	if !w.begin(part) {
 		return false
 	}
-	w.detach(func() {
+	go func() {
 		defer w.end()
+		growStack(-1)
 		fn()
-	})
+	}()
 	return true
 }
 
-// linger is how long a goroutine waits for more work.
-const linger = 50 * time.Millisecond
-
-// detach is the go statement, except that it prefers a goroutine that has just
-// finished. A new one spends a tenth of a miss on growing its stack.
-func (w *workGroup) detach(fn func()) {
-	select {
-	case w.spare <- fn:
-	default:
-		go w.serve(fn)
+// growStack gives a new goroutine the stack that a load needs, while there is
+// none to copy. Growing by steps, deep in the codec, took a tenth of a miss.
+//
+//go:noinline
+func growStack(never int) byte {
+	if never < 0 {
+		return 0
 	}
-}
-
-func (w *workGroup) serve(fn func()) {
-	fn()
-	for timer := time.NewTimer(linger); ; timer.Reset(linger) {
-		select {
-		case fn := <-w.spare:
-			fn()
-		case <-timer.C:
-			return
-		case <-w.closing:
-			return
-		}
-	}
+	var frame [10 << 10]byte
+	frame[never] = 1
+	return frame[never/2]
 }
 
 // drain is called once.
