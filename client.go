@@ -147,6 +147,9 @@ func (c *Client) register(name string, cache anyCache) error {
 		return fmt.Errorf("larder: the client already has a cache named %q", name)
 	}
 	c.caches[name] = cache
+	if s := c.node.Store(); s != nil {
+		s.NoteCache()
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -81,6 +82,13 @@ type EncryptionKey struct {
 // String returns the ID, so that printing a key does not show its secret.
 func (k EncryptionKey) String() string { return k.ID }
 
+// String returns the fields, but not the IDSecret.
+func (cfg Config) String() string {
+	type fields Config
+	cfg.IDSecret = make([]byte, min(len(cfg.IDSecret), 1))
+	return fmt.Sprintf("%+v", fields(cfg))
+}
+
 const minMaxLag = 20 * time.Millisecond
 
 func (cfg Config) withDefaults() (Config, error) {
@@ -96,6 +104,13 @@ func (cfg Config) withDefaults() (Config, error) {
 
 	if err := ref.CheckName(cfg.Namespace); err != nil {
 		return cfg, fmt.Errorf("larder: Config.Namespace %w", err)
+	}
+	// An unset variable must not turn protection off unnoticed.
+	if cfg.IDSecret != nil && len(cfg.IDSecret) == 0 {
+		return cfg, errors.New("larder: Config.IDSecret is empty; leave it nil to keep ids readable")
+	}
+	if cfg.EncryptionKeys != nil && len(cfg.EncryptionKeys) == 0 {
+		return cfg, errors.New("larder: Config.EncryptionKeys is empty; leave it nil to keep values readable")
 	}
 	if cfg.MaxLoads < 0 {
 		return cfg, fmt.Errorf("larder: Config.MaxLoads is negative (%d)", cfg.MaxLoads)

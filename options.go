@@ -76,7 +76,7 @@ type Options[K comparable, V any] struct {
 	// MaxBytes bounds the local tier by the encoded size of its values instead.
 	MaxBytes int64
 
-	// Tags returns the names of an entry's tags; see Tag.
+	// Tags returns the names of an entry's tags, as Tag takes them: without a #.
 	Tags func(K, V) []string
 
 	// LoadMany loads the keys of a GetMany, and refreshes that fall due together,

@@ -50,6 +50,8 @@ func TestOpenNamesTheSettingThatIsWrong(t *testing.T) {
 		"Config.MaxLag":         {MaxLag: time.Millisecond},
 		"Config.Timeout":        {Timeout: -1},
 		"Config.MaxLoads":       {MaxLoads: -1},
+		"IDSecret is empty":     {IDSecret: []byte("")},
+		"Keys is empty":         {EncryptionKeys: []larder.EncryptionKey{}},
 		"Config.IDSecret":       {IDSecret: []byte("short")},
 		"Config.EncryptionKeys": {EncryptionKeys: []larder.EncryptionKey{{ID: "k", Secret: []byte("short")}}},
 	} {
@@ -66,4 +68,14 @@ func TestNewClientRefusesWhatCannotKeepThePromises(t *testing.T) {
 	for _, rdb := range []redis.UniversalClient{ring, replicas, plain} {
 		must(t, rdb.Close())
 	}
+}
+
+func TestRefsPassThroughJSON(t *testing.T) {
+	data, err := json.Marshal(larder.Tag("category:7"))
+	must(t, err)
+	wantEqual(t, "the JSON", string(data), `"#category:7"`)
+	var ref larder.Ref
+	must(t, json.Unmarshal(data, &ref))
+	wantEqual(t, "the Ref", ref, larder.Tag("category:7"))
+	wantError(t, json.Unmarshal([]byte(`"product"`), &ref), "not a Ref")
 }

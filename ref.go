@@ -29,3 +29,12 @@ func ParseRef(text string) (Ref, error) {
 
 // String returns the text of the Ref.
 func (r Ref) String() string { return r.text }
+
+// MarshalText returns the text of the Ref, for JSON and structured logs.
+func (r Ref) MarshalText() ([]byte, error) { return []byte(r.text), nil }
+
+// UnmarshalText is ParseRef.
+func (r *Ref) UnmarshalText(text []byte) (err error) {
+	*r, err = ParseRef(string(text))
+	return err
+}

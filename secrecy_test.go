@@ -60,6 +60,24 @@ func TestWithBothSecretsNoPersonalDataIsReadableInRedis(t *testing.T) {
 		}
 	}
 	wantEqual(t, "a printed key", fmt.Sprintf("%+v", secret.EncryptionKeys), "[a]")
+	wantEqual(t, "a printed Config has the IDSecret", strings.Contains(fmt.Sprintf("%+v", secret), fmt.Sprint(secret.IDSecret)), false)
+}
+
+func TestARelayThatLacksTheIDSecretInvalidatesWithoutShowingRedisTheID(t *testing.T) {
+	const ada = "ada@example.com"
+	server, db, book, cfg := testserver.StartRedis(t), newSource(map[string]int{ada: 1}), new(logBook), calm
+	cfg.IDSecret = []byte("sixteen bytes ok")
+	app := open(t, server.URL(), cfg)
+	cache := db.cache(t, app, options{})
+	must(t, app.Sync(t.Context()))
+	wantGet(t, cache, ada, 1)
+
+	db.set(ada, 2)
+	must(t, open(t, server.URL(), larder.Config{Logger: book.logger()}).Invalidate(t.Context(), cache.Ref(ada)))
+	must(t, app.Sync(t.Context()))
+	wantGet(t, cache, ada, 2)
+	wantEqual(t, "the id is readable", strings.Contains(everythingIn(t, server), ada), false)
+	wantEqual(t, "warnings", book.count("this process has none"), 1)
 }
 
 func TestKeysRotateWithoutAFlush(t *testing.T) {

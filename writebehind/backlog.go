@@ -18,10 +18,10 @@ type Backlog struct {
 	DeadLetters int
 }
 
-// Backlogs returns the Backlog of every journal in the client's namespace, whichever
-// process opened it, in the order of their names. It takes one round trip and one
-// more for each journal, however much they hold.
-func Backlogs(ctx context.Context, client *larder.Client) ([]Backlog, error) {
+// ReadBacklogs returns the Backlog of every journal in the client's namespace,
+// whichever process opened it, in the order of their names. It takes one round
+// trip and one more for each journal, however much they hold.
+func ReadBacklogs(ctx context.Context, client *larder.Client) ([]Backlog, error) {
 	statuses, err := journal.Statuses(ctx, node.Of(client))
 	if err != nil {
 		return nil, fmt.Errorf("writebehind: reading the backlog: %w", err)

@@ -273,7 +273,7 @@ func wantError(t *testing.T, err, want error) {
 
 func backlog(t *testing.T, client *larder.Client, name string) writebehind.Backlog {
 	t.Helper()
-	all, err := writebehind.Backlogs(patient(t), client)
+	all, err := writebehind.ReadBacklogs(patient(t), client)
 	check(t, err)
 	i := slices.IndexFunc(all, func(b writebehind.Backlog) bool { return b.Name == name })
 	if i < 0 {

@@ -71,7 +71,7 @@ func TestWithoutRedisWritesFailAndReadsFallBackUnlessStrict(t *testing.T) {
 	for what, err := range map[string]error{
 		"Add": views.Add(ctx, "other", 1), "Put": carts.Put(ctx, "other", "x"),
 		"Counter.Get": second(strictViews.Get(ctx, "n")), "Cache.Get": second(strictCarts.Get(ctx, "v")),
-		"Backlogs": second(writebehind.Backlogs(ctx, client)),
+		"Backlogs": second(writebehind.ReadBacklogs(ctx, client)),
 	} {
 		if err == nil {
 			t.Errorf("%s succeeded without Redis", what)

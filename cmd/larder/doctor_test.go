@@ -57,7 +57,7 @@ func TestDoctorPassesASoundRedisAndWritesNothing(t *testing.T) {
 	before := changes()
 	a.run("doctor").succeeds("redis.version", "of 64.0 MiB", "volatile-lru", "may run every command", "unbroken", "0 failed, 0 not checked").
 		hides("postgres").hides("persistence")
-	a.run("inspect", "product:42", "--value").succeeds()
+	a.run("inspect", "product:42", "--values").succeeds()
 	startLarder(t, a.env, "watch").WaitForLine("watching")
 	if after := changes(); before == "" || after != before {
 		t.Errorf("Redis counted %q changes, and now %q", before, after)

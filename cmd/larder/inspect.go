@@ -25,7 +25,7 @@ func newInspectCommand(s *settings) *cobra.Command {
 For a tag or a whole cache, show when it was last invalidated.
 
 It changes nothing, and cannot see what processes hold in their own memory.`,
-		Example: "  larder inspect product:42 --value",
+		Example: "  larder inspect product:42 --values",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return errors.New("give one Ref, quoting a tag or a whole cache, as in product:42, '#category:7' or '*product'")
@@ -34,7 +34,7 @@ It changes nothing, and cannot see what processes hold in their own memory.`,
 		},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if in.scanFor <= 0 {
-				return fmt.Errorf("--scan is %v; it must be positive", in.scanFor)
+				return fmt.Errorf("--scan-timeout is %v; it must be positive", in.scanFor)
 			}
 			if in.visit, err = s.visit(); err != nil {
 				return err
@@ -52,8 +52,8 @@ It changes nothing, and cannot see what processes hold in their own memory.`,
 			return cmp.Or(err, in.valueErr)
 		},
 	}
-	cmd.Flags().BoolVar(&in.withValue, "value", false, "also show the value, decrypted with LARDER_ENCRYPTION_KEYS if need be")
-	cmd.Flags().DurationVar(&in.scanFor, "scan", 5*time.Second, "how long to search for variants of the key")
+	cmd.Flags().BoolVar(&in.withValue, "values", false, "also show the values, decrypted with LARDER_ENCRYPTION_KEYS if need be")
+	cmd.Flags().DurationVar(&in.scanFor, "scan-timeout", 5*time.Second, "how long to search for variants of the key")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }

@@ -77,17 +77,17 @@ type inspection struct {
 func (in *inspection) inspect(ctx context.Context, text string) (inspectReport, error) {
 	r := inspectReport{Ref: text, Namespace: in.Name, Entries: []entryReport{}, Notes: []string{}}
 	in.hidden = in.hide(text)
-	if err := in.requireLog(ctx); err != nil { // before a long search
+	head, err := in.requireLog(ctx) // before a long search
+	if err != nil {
 		return r, err
+	}
+	if mismatch := in.SecretMismatch(head); mismatch != "" && !ref.IsClear(text) {
+		return r, fmt.Errorf("%s\nthe Ref cannot be found without the application's secret", mismatch)
 	}
 	// The entries are read first, so that the log is at least as new as they are.
 	hashes, complete, err := in.readHashes(ctx)
 	if err == nil {
 		in.history, err = in.ReadHistory(ctx)
-	}
-	var mismatch string
-	if err == nil {
-		mismatch, err = in.SecretMismatch(ctx)
 	}
 	if err != nil {
 		return r, in.explain(err)
@@ -97,11 +97,8 @@ func (in *inspection) inspect(ctx context.Context, text string) (inspectReport, 
 	if pos := in.history.Last[in.hidden]; pos != 0 {
 		r.LastInvalidated = new(doctor.Time(pos))
 	}
-	if mismatch != "" {
-		r.Notes = append(r.Notes, mismatch)
-	}
 	if !complete {
-		r.Notes = append(r.Notes, fmt.Sprintf("there may be more variants: the search ends after --scan (%v) or %d of them, and needs SCAN", in.scanFor, maxVariants))
+		r.Notes = append(r.Notes, fmt.Sprintf("there may be more variants: the search ends after --scan-timeout (%v) or %d of them, and needs SCAN", in.scanFor, maxVariants))
 	}
 	if in.history.PrimaryChanged {
 		r.Notes = append(r.Notes, "a primary has changed, so a process without Config.KeepAcrossFailover will outdate every entry")

@@ -63,12 +63,12 @@ func (v *visit) close() {
 func (v *visit) hide(text string) string { return node.Of(v.local).HideRef(text) }
 
 // requireLog returns an error unless Redis answers and has the namespace's log.
-func (v *visit) requireLog(ctx context.Context) error {
+func (v *visit) requireLog(ctx context.Context) (store.Head, error) {
 	head, err := v.Store.Head(ctx)
 	if err == nil && head.Epoch == 0 {
 		err = store.ErrNoLog
 	}
-	return v.explain(err)
+	return head, v.explain(err)
 }
 
 // explain adds the server and the next step to an error from Redis.

@@ -124,13 +124,13 @@ func TestInspectDescribesAnEntryAndShowsItsValueOnlyOnRequest(t *testing.T) {
 	a.load("42", "missing")
 	a.run("inspect", "product:42").succeeds("shop:product:42", "fresh", "left", "bytes", "Depends on   #category:7").hides("price of")
 	a.run("inspect", "product:42", "--json").succeeds().hides("price of")
-	a.run("inspect", "product:42", "--value").succeeds(`Value        "price of 42"`)
-	a.run("inspect", "product:missing", "--value").succeeds(`a cached "not found"`)
+	a.run("inspect", "product:42", "--values").succeeds(`Value        "price of 42"`)
+	a.run("inspect", "product:missing", "--values").succeeds(`a cached "not found"`)
 	a.run("inspect", "product:43").succeeds("none in Redis")
 	a.run("inspect", "product").fails("not a Ref")
 	a.run("inspect").fails("give one Ref")
 
-	report := decodeOutput[struct{ Entries []map[string]any }](t, a.run("inspect", "product:42", "--json", "--value").succeeds().stdout)
+	report := decodeOutput[struct{ Entries []map[string]any }](t, a.run("inspect", "product:42", "--json", "--values").succeeds().stdout)
 	e := report.Entries[0]
 	const want = "age_seconds bytes compressed depends_on encryption_key key lease load_seconds not_found reason stale_seconds state ttl_seconds value variant version"
 	if got := strings.Join(slices.Sorted(maps.Keys(e)), " "); got != want {
@@ -220,7 +220,7 @@ func TestInspectFindsVariantsAcrossAClusterAndOnlyThoseOfTheKey(t *testing.T) {
 	}
 	a.run("inspect", "page:[a]*").succeeds("Variant      de", "Variant      en", "Variant      {fr}", "Variant      it", "Depends on   product:[a]*").
 		hides("page:ab").hides("outdated")
-	a.run("inspect", "page:[a]*", "--scan", "1ns").succeeds("there may be more variants")
+	a.run("inspect", "page:[a]*", "--scan-timeout", "1ns").succeeds("there may be more variants")
 	a.run("invalidate", "product:[a]*").succeeds()
 	a.run("inspect", "page:[a]*").succeeds("outdated: product:[a]* was invalidated").hides("fresh")
 	a.run("doctor").succeeds(cluster.PrimaryFor("shop:{shop}:log").Addr()+": a primary with 0 replicas", "may run every command", "unbroken")
@@ -239,15 +239,14 @@ func TestInspectWorksWithHiddenIDsAndEncryptedValues(t *testing.T) {
 		IDSecret: []byte("fedcba9876543210"), EncryptionKeys: []larder.EncryptionKey{key},
 	})
 	a.load("ann@example.com")
-	a.invalidate("#other")
 	inspect := func(setting string) outcome {
-		return runLarder(t, append(slices.Clone(a.env), setting), "inspect", "product:ann@example.com", "--value")
+		return runLarder(t, append(slices.Clone(a.env), setting), "inspect", "product:ann@example.com", "--values")
 	}
 	a.run("inspect", "product:ann@example.com").succeeds("fresh", "encrypted with key k1")
 	inspect("LARDER_ENCRYPTION_KEYS=k1:" + base64.StdEncoding.EncodeToString(key.Secret)).succeeds("price of ann@example.com")
 	inspect("LARDER_ENCRYPTION_KEYS=").fails("encrypted with key k1; add that to LARDER_ENCRYPTION_KEYS")
 	inspect("LARDER_ENCRYPTION_KEYS=k1:" + strings.Repeat("A", 22)).fails("check the secret")
-	inspect("LARDER_ID_SECRET=").succeeds("none in Redis", "LARDER_ID_SECRET is not set")
+	inspect("LARDER_ID_SECRET=").fails("LARDER_ID_SECRET is not set")
 }
 
 func TestControlCharactersInKeysAndValuesNeverReachTheTerminal(t *testing.T) {
@@ -256,8 +255,8 @@ func TestControlCharactersInKeysAndValuesNeverReachTheTerminal(t *testing.T) {
 	a.invalidate("product:" + id)
 	a.load(id)
 	outputs := []string{
-		a.run("inspect", "product:"+id, "--value").succeeds(`a\x1b[2J\nb`).stdout,
-		a.run("inspect", "product:"+id, "--value", "--json").succeeds().stdout,
+		a.run("inspect", "product:"+id, "--values").succeeds(`a\x1b[2J\nb`).stdout,
+		a.run("inspect", "product:"+id, "--values", "--json").succeeds().stdout,
 		a.run("invalidate", "product:"+id, "--dry-run").succeeds(`a\x1b[2J\nb`).stdout,
 		a.run("invalidate", "product:"+id, "--json").succeeds().stdout,
 		startLarder(t, a.env, "watch", "--since", "1h").WaitForLine(`a\x1b[2J\nb`),

@@ -54,7 +54,7 @@ dropped; an argument is taken exactly. If any Ref is bad, none is invalidated.`,
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&files, "file", "f", nil, "read Refs from this `FILE`, or - for stdin; may be repeated")
 	flags.BoolVar(&dryRun, "dry-run", false, "check and list the Refs, without connecting")
-	flags.BoolVar(&force, "force", false, "go on although LARDER_ID_SECRET is not the secret last used in the namespace")
+	flags.BoolVar(&force, "force", false, "if LARDER_ID_SECRET is not the application's, clear every cache")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
 }
@@ -93,17 +93,15 @@ func publishRefs(ctx context.Context, s *settings, refs []string, force bool) er
 		return err
 	}
 	defer v.close()
-	if err := v.requireLog(ctx); err != nil {
+	head, err := v.requireLog(ctx)
+	if err != nil {
 		return err
 	}
-	if !force {
-		mismatch, err := v.SecretMismatch(ctx)
-		if err != nil {
-			return v.explain(err)
+	if mismatch := v.SecretMismatch(head); mismatch != "" && len(refs) > 0 {
+		if !force {
+			return fmt.Errorf("%s\nnothing was invalidated; set the application's secret, or pass --force to clear every cache", mismatch)
 		}
-		if mismatch != "" {
-			return fmt.Errorf("%s\nnothing was invalidated, since that would clear every cache; set the application's secret, or pass --force", mismatch)
-		}
+		refs = []string{ref.Everything} // which keeps the ids out of Redis
 	}
 	hidden := make([]string, len(refs))
 	for i, text := range refs {

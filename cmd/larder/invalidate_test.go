@@ -83,16 +83,19 @@ func TestInvalidateChangesNothingIfAnyRefIsBad(t *testing.T) {
 }
 
 func TestInvalidateRefusesAnIDSecretThatWouldClearEveryCache(t *testing.T) {
-	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{IDSecret: []byte("fedcba9876543210")})
-	a.invalidate("product:1")
+	server := testserver.StartRedis(t)
+	a := startShopApp(t, server.URL(), larder.Config{IDSecret: []byte("fedcba9876543210")})
 	a.load("42")
 	a.env = append(a.env, "LARDER_ID_SECRET=")
 	a.run("doctor").succeeds("LARDER_ID_SECRET is not set")
 	if a.run("invalidate", "product:1").fails("LARDER_ID_SECRET is not set", "--force"); !a.cached("42") {
 		t.Error("the caches were cleared")
 	}
-	if a.run("invalidate", "product:1", "--force").succeeds(); a.cached("42") {
+	if a.run("invalidate", "product:ann", "--force").succeeds(); a.cached("42") {
 		t.Error("--force did not publish")
+	}
+	if log := fmt.Sprint(server.Client().XRange(t.Context(), "shop:{shop}:log", "-", "+").Val()); strings.Contains(log, "product:ann") {
+		t.Errorf("the id is readable in the log: %q", log)
 	}
 }
 

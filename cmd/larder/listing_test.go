@@ -27,6 +27,8 @@ func TestCommandsAndFlagsMatchTheirListing(t *testing.T) {
 			list(sub)
 		}
 	}
-	list(newRootCommand())
+	root := newRootCommand()
+	root.InitDefaultVersionFlag()
+	list(root)
 	release.CheckListing(t, "../../api/cli.txt", lines)
 }

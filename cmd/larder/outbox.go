@@ -141,7 +141,7 @@ only the outbox is created, for programs that enqueue Refs themselves.`,
 		if triggers != nil {
 			done = fmt.Sprintf("Changes to %s invalidate %s.", printable(flags.table), describeTrigger(triggers[0]))
 		}
-		_, err := fmt.Fprintf(out, "%s\nKeep a relay running: larder relay --namespace %s\n", done, namespace)
+		_, err := fmt.Fprintf(out, "%s\nThe application's Config.Namespace must be %s.\nKeep a relay running: larder relay --namespace %[2]s\n", done, namespace)
 		return err
 	}).runE(s)
 	return cmd
@@ -160,7 +160,7 @@ choice. The outbox stays, with the rows that wait in it.`,
 	flags.register(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("table"))
 	for _, name := range []string{"watch", "notify", "per-row"} {
-		cmd.Flags().Lookup(name).Hidden = true
+		cmd.Flags().Lookup(name).Usage = "has no effect; accepted so that install's flags can be reused"
 	}
 	cmd.RunE = outboxAction(func(ctx context.Context, db outbox.DB, namespace string, out io.Writer) error {
 		noMatch := fmt.Sprintf("no trigger of namespace %s on %s matches; `larder outbox status` lists them", namespace, printable(flags.table))

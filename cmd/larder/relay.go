@@ -24,7 +24,7 @@ Config.IDSecret, LARDER_ID_SECRET must hold the same secret.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if config.PollInterval < time.Millisecond {
-				return fmt.Errorf("--poll is %v; the least is 1ms", config.PollInterval)
+				return fmt.Errorf("--poll-interval is %v; the least is 1ms", config.PollInterval)
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
@@ -53,7 +53,7 @@ Config.IDSecret, LARDER_ID_SECRET must hold the same secret.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.DurationVar(&config.PollInterval, "poll", 25*time.Millisecond, "pause after finding the outbox empty")
+	flags.DurationVar(&config.PollInterval, "poll-interval", 25*time.Millisecond, "pause after finding the outbox empty")
 	flags.BoolVar(&config.Notify, "notify", false, "also listen for triggers installed with --notify (not through a transaction pooler)")
 	flags.DurationVar(&config.Timeout, "timeout", 10*time.Second, "limit on one batch, after which other relays may take its rows")
 	flags.StringArrayVar(&config.LegacyTables, "legacy-table", nil, "also drain this hand-written `TABLE` (id, key, created_at, processed_at)")

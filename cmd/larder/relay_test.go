@@ -143,7 +143,7 @@ func TestRelaySaysWhatToDoFirst(t *testing.T) {
 	env, psql := newShop(t)
 	env = append(env, "REDIS_URL="+testserver.StartRedis(t).URL())
 	runLarder(t, env, "relay").fails("not installed", "larder outbox install")
-	runLarder(t, env, "relay", "--poll", "0").fails("--poll")
+	runLarder(t, env, "relay", "--poll-interval", "0").fails("--poll-interval")
 	runLarder(t, env, "relay", "--legacy-table", "cache_outbox").fails(`table "cache_outbox" does not exist`)
 
 	psql(`CREATE TABLE cache_outbox (id bigserial, key text, created_at timestamptz, processed_at timestamptz);

@@ -203,7 +203,7 @@ var writeBehindClause = clause{"a write behind is read at once and flushed by an
 
 	must(t, second.Flush(t.Context()))
 	a.want("k", 7, larder.FromLoader)
-	backlogs, err := writebehind.Backlogs(t.Context(), a.client)
+	backlogs, err := writebehind.ReadBacklogs(t.Context(), a.client)
 	must(t, err)
 	wantEqual(t, "journals", len(backlogs), 1)
 	wantEqual(t, "dead letters", backlogs[0].DeadLetters, 1)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -107,27 +106,17 @@ func (n Namespace) ReadHistory(ctx context.Context) (h History, err error) {
 }
 
 // SecretMismatch says how the id secret differs from that of the namespace's
-// latest invalidation. It returns "" if it does not, or if there has been none.
-func (n Namespace) SecretMismatch(ctx context.Context) (string, error) {
-	_, metaKey := n.Store.LogKeys()
-	meta, err := n.Store.Redis().HGetAll(ctx, metaKey).Result()
-	latest, latestPos := n.Secret, int64(0)
-	for field, value := range meta {
-		secret, ok := strings.CutPrefix(field, "s:")
-		if pos, _ := strconv.ParseInt(value, 10, 64); ok && pos > latestPos {
-			latest, latestPos = secret, pos
-		}
-	}
-	const subject = "the namespace's latest invalidation was written "
+// caches. It returns "" if it does not, or if head does not tell.
+func (n Namespace) SecretMismatch(head store.Head) string {
 	switch {
-	case latest == n.Secret:
-		return "", err
+	case !head.SecretKnown || head.Secret == n.Secret:
+		return ""
 	case n.Secret == "":
-		return subject + "with an id secret, and LARDER_ID_SECRET is not set", nil
-	case latest == "":
-		return subject + "without an id secret, and LARDER_ID_SECRET is set", nil
+		return "the application has an id secret, and LARDER_ID_SECRET is not set"
+	case head.Secret == "":
+		return "the application has no id secret, and LARDER_ID_SECRET is set"
 	}
-	return subject + "with another id secret than LARDER_ID_SECRET", nil
+	return "the application has another id secret than LARDER_ID_SECRET"
 }
 
 func (e *exam) checkLog(ctx context.Context) {
@@ -158,9 +147,7 @@ func (e *exam) checkLog(ctx context.Context) {
 		e.add("redis.epoch", found(Warning, "a primary has restarted or been replaced, and the entries from before were kept").
 			advise("that is expected with Config.KeepAcrossFailover; otherwise no process is connected, and the next one will drop them"))
 	}
-	if mismatch, err := e.Redis.SecretMismatch(ctx); err != nil {
-		e.add("redis.id-secret", e.unanswered(err))
-	} else if mismatch != "" {
+	if mismatch := e.Redis.SecretMismatch(h.Head); mismatch != "" {
 		e.add("redis.id-secret", found(Warning, "%s", mismatch).
 			advise("give the application, the relay and this command the same secret; an invalidation made with another clears every cache"))
 	}

@@ -43,7 +43,7 @@ func (e *exam) redisRights(ctx context.Context, hasJournal bool) Finding {
 		needed = slices.Concat(needed, []string{"CLUSTER SLOTS"})
 	}
 	rdb, advice := e.Redis.Store.Redis(), "grant %s on the keys ~"+e.Redis.Name+":*, if this is the application's user"
-	log, _ := e.Redis.Store.LogKeys()
+	log := e.Redis.Store.LogKey()
 	for _, key := range []string{log, e.Redis.Store.EntryKey("cache:id")} {
 		var commands []any
 		for _, command := range needed {

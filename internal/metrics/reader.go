@@ -55,7 +55,7 @@ func NewReader(c *larder.Client, cfg Config) (*Reader, error) {
 	}
 	if cfg.WriteBehind {
 		r.sources = append(r.sources, &source{name: "writebehind", read: func(ctx context.Context) (samples []Sample, err error) {
-			backlogs, err := writebehind.Backlogs(ctx, c)
+			backlogs, err := writebehind.ReadBacklogs(ctx, c)
 			for _, b := range backlogs {
 				samples = journalTable.read(samples, b, r.Namespace, b.Name)
 			}

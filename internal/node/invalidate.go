@@ -8,6 +8,7 @@ import (
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/marks"
+	"github.com/larder-cache/larder/internal/ref"
 	"github.com/larder-cache/larder/internal/store"
 )
 
@@ -54,6 +55,13 @@ func (n *Node) publish(ctx context.Context, refs []string, claim *store.Claim) (
 	if n.cfg.Store == nil {
 		n.mark(refs)
 		return last, nil, nil
+	}
+	if len(refs) > 0 && n.cfg.Hider == nil && n.View().hiddenIDs {
+		// The caches would take these Refs for Everything, and Redis must not see their ids.
+		refs = []string{ref.Everything}
+		n.warnNoSecret.Do(func() {
+			n.cfg.Logger.Warn("larder: the namespace's caches have an IDSecret and this process has none, so each invalidation clears them all")
+		})
 	}
 	for len(refs) > 0 {
 		first, rest := store.CutRecord(refs)

@@ -68,6 +68,7 @@ type Node struct {
 	redisErrors, resets, delay atomic.Int64
 	warnRefusal, warnSlow      rate.Sometimes
 	warnForeign, warnIdentity  rate.Sometimes
+	warnNoSecret               rate.Sometimes
 }
 
 // Start returns a running Node, once it has synced or failed to.
@@ -77,7 +78,9 @@ func Start(cfg Config) *Node {
 		nextProbe: newProbeRound(),
 		probeNow:  make(chan struct{}, 1), retryNow: make(chan struct{}, 1),
 	}
-	n.warnRefusal.Interval, n.warnSlow.Interval, n.warnForeign.Interval = time.Minute, time.Minute, time.Minute
+	for _, warn := range []*rate.Sometimes{&n.warnRefusal, &n.warnSlow, &n.warnForeign, &n.warnNoSecret} {
+		warn.Interval = time.Minute
+	}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.started = n.Clock.Now()
 	n.view.Store(&View{changed: make(chan struct{})})

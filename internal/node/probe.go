@@ -136,6 +136,9 @@ func (n *Node) probe() error {
 			if head.Watermark != 0 && head.Watermark <= head.Time {
 				v.Watermark = max(v.Watermark, v.LocalTime(head.Watermark))
 			}
+			if head.SecretKnown {
+				v.hiddenIDs = head.Secret != ""
+			}
 			if v.doubted < sent && roundTrip < n.cfg.Timeout {
 				v.doubted = 0
 			}

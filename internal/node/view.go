@@ -30,6 +30,7 @@ type View struct {
 	waitUntil clock.Time // how long readers wait for that
 	failure   error      // why the last probe failed
 	pending   bool       // invalidations of this process have yet to reach Redis
+	hiddenIDs bool       // the namespace's caches use an id secret
 	closed    bool
 	changed   chan struct{} // closed when there is a newer View
 }

@@ -24,19 +24,34 @@ type Head struct {
 	Primaries []string // ids of the primaries on which the epoch began
 	Watermark int64
 
+	// Secret is the fingerprint of the id secret that the namespace's caches use.
+	// It is not known until a process with caches has read the Head.
+	Secret      string
+	SecretKnown bool
+
 	rawEpoch string
 }
 
+// NoteCache records that this process has a cache, so that its id secret is the
+// one for relays and commands to match.
+func (s *Store) NoteCache() { s.hasCaches.Store(true) }
+
 // Head reads the log's metadata. Only a primary answers.
 func (s *Store) Head(ctx context.Context) (Head, error) {
-	reply, err := s.onLog(ctx, headScript, 6)
+	var args []any
+	if s.hasCaches.Load() {
+		args = []any{"=" + s.cfg.Secret}
+	}
+	reply, err := s.onLog(ctx, headScript, 7, args...)
 	if err != nil {
 		return Head{}, err
 	}
+	secret, known := strings.CutPrefix(reply[6], "=")
 	return Head{
 		Time:  parseInt(reply[0])*1e6 + parseInt(reply[1]),
 		Epoch: parseEpoch(reply[2]), rawEpoch: reply[2],
 		Pos: parseInt(reply[3]), Primaries: strings.Fields(reply[4]), Watermark: parseInt(reply[5]),
+		Secret: secret, SecretKnown: known,
 	}, nil
 }
 
@@ -114,8 +129,8 @@ func (s *Store) Tail(ctx context.Context, after int64) ([]Record, error) {
 	return s.parseRecords(streams[0].Messages), err
 }
 
-// LogKeys returns the keys of the log and of its metadata.
-func (s *Store) LogKeys() (log, meta string) { return s.logKeys[0], s.logKeys[1] }
+// LogKey returns the key of the log.
+func (s *Store) LogKey() string { return s.logKeys[0] }
 
 func streamID(pos int64) string { return strconv.FormatInt(pos, 10) + "-0" }
 

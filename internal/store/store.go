@@ -3,13 +3,14 @@
 //
 //	<namespace>:<cache>:<id>        hash: v<version> value, l<version> lease
 //	<namespace>:{<namespace>}:log   stream of invalidations
-//	<namespace>:{<namespace>}:meta  hash: epoch, head, primaries, watermark, Clears
+//	<namespace>:{<namespace>}:meta  hash: epoch, head, primaries, watermark, Clears, id secrets
 package store
 
 import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,6 +37,7 @@ type Store struct {
 	cfg               Config
 	logKeys           []string // the log and its metadata
 	primary, replicas *batcher
+	hasCaches         atomic.Bool
 }
 
 // New returns a Store. It opens no connection.
