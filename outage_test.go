@@ -124,12 +124,13 @@ func TestTheBreakerKeepsReadsAwayFromARedisThatDoesNotAnswer(t *testing.T) {
 	awaitSharing(t, db, cache, cache)
 
 	proxy.DropReplies()
-	before := server.Calls()["hget"]
+	before := client.Stats().RedisErrors
 	for range 50 {
 		wantFrom(t, cache, "k", 1, larder.FromLoader)
+		wantEqual(t, "BreakerOpen", client.Stats().BreakerOpen, true)
 	}
-	if n := server.Calls()["hget"] - before; n > 1 {
-		t.Errorf("%d reads were sent to a Redis that had failed to answer", n)
+	if n := client.Stats().RedisErrors - before; n > 10 { // the first read, and probes
+		t.Errorf("%d calls went to a Redis that had failed to answer", n)
 	}
 	proxy.Heal()
 	awaitSharing(t, db, cache, cache)

@@ -2,6 +2,7 @@ package larder_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -142,13 +143,21 @@ func TestTheEntryIsDeletedBeforeTheRecordIsAppended(t *testing.T) {
 	writer, proxy := openLagging(t, server, calm)
 	cache := db.cache(t, writer, options{})
 	wantGet(t, cache, "k", 1)
-	appended := proxy.Hold(testserver.Contains("XADD", "item:k")) // the script's first use sends it in full
-	done := make(chan error, 1)
-	go func() { done <- cache.Invalidate(t.Context(), "k") }()
-	receive(t, appended.Reached())
-	wantEqual(t, "keys in Redis", server.Client().Exists(t.Context(), "larder:item:k").Val(), 0)
-	appended.Release()
-	must(t, receive(t, done))
+	requests := make(chan string, 1)
+	proxy.Hold(func(request []byte) bool {
+		found := testserver.Contains("item:k")(request)
+		if found {
+			requests <- string(request)
+		}
+		return found
+	}).Release()
+	must(t, cache.Invalidate(t.Context(), "k"))
+
+	// A server runs a pipeline in order, and other clients' commands in between.
+	first := receive(t, requests)
+	if before, _, _ := strings.Cut(first, "evalsha"); !strings.Contains(before, "del\r\n") {
+		t.Errorf("the invalidation began with %q", first)
+	}
 }
 
 func TestAnEntryThatComesBackAfterItsDeleteIsAMiss(t *testing.T) {
