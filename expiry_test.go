@@ -207,8 +207,17 @@ func TestStaleIfErrorFindsAnExpiredEntryInRedis(t *testing.T) {
 	db.failWith(errSource)
 	client := open(t, server.URL(), calm)
 	node.Of(client).Clock.Advance(10 * time.Minute)
-	wantFrom(t, db.cache(t, client, opts), "k", 1, larder.FromRedis)
+	cache := db.cache(t, client, opts)
+	wantFrom(t, cache, "k", 1, larder.FromRedis)
 	wantEqual(t, "loads", db.loads("k"), 2)
+
+	// Not if it is invalidated before the load has failed.
+	stall := db.stallNext(t)
+	got := goGet(t.Context(), cache, "k")
+	receive(t, stall.reached)
+	must(t, cache.Invalidate(t.Context(), "k"))
+	stall.release()
+	wantIs(t, receive(t, got).err, errSource)
 }
 
 func TestSoftTimeoutAnswersWithTheExpiredValueWhileTheLoadGoesOn(t *testing.T) {

@@ -182,3 +182,23 @@ func TestAnInvalidationOutlivesItsCancelledRequest(t *testing.T) {
 	must(t, open(t, server.URL(), calm).Invalidate(ctx, cache.Ref("k")))
 	testserver.Eventually(t, "the log to bring it, with no probe", func() bool { value, _ := cache.Get(t.Context(), "k"); return value == 2 })
 }
+
+// A slowKey is encoded between a read's local miss and its search for a flight.
+type slowKey struct{ encoding *source }
+
+func (k slowKey) MarshalText() ([]byte, error) {
+	return []byte("k"), errorOf(k.encoding.load(context.Background(), "k"))
+}
+
+func TestAReadThatMissedJustBeforeALoadEndedDoesNotLoadAgain(t *testing.T) {
+	db, key := newSource(map[string]int{"k": 1}), slowKey{newSource(map[string]int{"k": 0})}
+	cache := newCache(t, open(t, "", calm), "item", func(ctx context.Context, _ slowKey) (int, error) { return db.load(ctx, "k") },
+		larder.Options[slowKey, int]{})
+	missed := key.encoding.stallNext(t)
+	late := goGet(t.Context(), cache, key)
+	receive(t, missed.reached)
+	wantGet(t, cache, key, 1)
+	missed.release()
+	wantEqual(t, "the late read", receive(t, late), outcome[int]{value: 1})
+	wantEqual(t, "loads", db.loads("k"), 1)
+}
