@@ -12,7 +12,7 @@ import (
 
 // What MaxBytes counts beside an entry's encoded value.
 const (
-	entryOverhead = 300
+	entryOverhead = 400
 	depOverhead   = 24
 )
 

@@ -168,15 +168,35 @@ func medianRatio(rounds int, measure func(table string) float64) float64 {
 	return quantile(ratios, 0.5)
 }
 
+// besideBareTriggers reports measure with Larder's trigger replaced by the least that
+// a hand-written one can do: note the new key, for each row or for each statement.
+func besideBareTriggers(b *testing.B, db database, rounds int, measure func(table string) float64) {
+	_, err := outbox.Uninstall(b.Context(), db, namespace, productTrigger)
+	must(b, err)
+	for _, bare := range []struct{ name, each, refs string }{
+		{"row", "FOR EACH ROW", "ARRAY[concat('product:', NEW.id)]"},
+		{"statement", "REFERENCING NEW TABLE AS changed FOR EACH STATEMENT", "ARRAY(SELECT concat('product:', id) FROM changed)"},
+	} {
+		db.exec(fmt.Sprintf(`
+			TRUNCATE larder_outbox.pending;
+			CREATE OR REPLACE FUNCTION bare() RETURNS trigger LANGUAGE plpgsql AS
+				$$ BEGIN INSERT INTO larder_outbox.pending (namespace, refs) VALUES ('shop', %s); RETURN NULL; END $$;
+			CREATE OR REPLACE TRIGGER bare AFTER UPDATE ON products %s EXECUTE FUNCTION bare()`, bare.refs, bare.each))
+		b.ReportMetric(medianRatio(rounds, measure), "bare-"+bare.name+"-x-plain")
+	}
+}
+
 func BenchmarkBulkUpdate(b *testing.B) {
 	db, _ := newBenchShop(b, productTrigger)
-	b.ReportMetric(medianRatio(7, func(table string) float64 {
+	duration := func(table string) float64 {
 		db.exec("VACUUM " + table)
 		db.exec("CHECKPOINT")
 		began := time.Now()
 		db.exec("UPDATE " + table + " SET price = price + 1")
 		return time.Since(began).Seconds()
-	}), "time-x-plain")
+	}
+	b.ReportMetric(medianRatio(7, duration), "time-x-plain")
+	besideBareTriggers(b, db, 7, duration)
 }
 
 func BenchmarkWriters(b *testing.B) {
@@ -203,6 +223,8 @@ func BenchmarkWriters(b *testing.B) {
 	b.ReportMetric(medianRatio(29, throughput), "rate-x-plain")
 
 	db.exec("TRUNCATE larder_outbox.pending")
-	newInstance(db, redis.URL()).startRelay(db, outbox.RelayConfig{})
+	stop := newInstance(db, redis.URL()).goRelay(db, outbox.RelayConfig{})
 	b.ReportMetric(medianRatio(15, throughput), "relayed-rate-x-plain")
+	stop()
+	besideBareTriggers(b, db, 29, throughput)
 }

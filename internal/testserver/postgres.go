@@ -51,7 +51,7 @@ func postgresBin(tb testing.TB) string {
 	tb.Helper()
 	debian, err := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	must(tb, err)
-	initdb, err := filepath.EvalSymlinks(findProgram(tb, "postgresql", append(debian, "initdb")...))
+	initdb, err := filepath.EvalSymlinks(findProgram(tb, "postgresql", append([]string{"initdb"}, debian...)...))
 	must(tb, err)
 	return filepath.Dir(initdb)
 }
