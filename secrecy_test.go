@@ -60,7 +60,7 @@ func TestWithBothSecretsNoPersonalDataIsReadableInRedis(t *testing.T) {
 		}
 	}
 	wantEqual(t, "a printed key", fmt.Sprintf("%+v", secret.EncryptionKeys), "[a]")
-	wantEqual(t, "a printed Config has the IDSecret", strings.Contains(fmt.Sprintf("%+v", secret), fmt.Sprint(secret.IDSecret)), false)
+	wantEqual(t, "a printed Config has the IDSecret", strings.Contains(fmt.Sprintf("%+v", secret), fmt.Sprintf("%d", secret.IDSecret)), false)
 }
 
 func TestARelayThatLacksTheIDSecretInvalidatesWithoutShowingRedisTheID(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 )
 
-// An Item's Key must not change while it is in an Index.
+// An Item is what an Index holds. Its Key must not change meanwhile.
 type Item[K comparable, V any] struct {
 	Key   K
 	Value V
