@@ -19,8 +19,8 @@ type request[V any] struct {
 	load   func(context.Context) (V, error) // from GetWith
 	scope  *scope                           // of the loader that is calling, if any
 	tally  *tally.Tally
+	paused bool // the calling loader has given up its turn
 	many   bool // it is a GetMany
-	paused bool // that loader has given up its turn
 }
 
 func (c *Cache[K, V]) newRequest(ctx context.Context) request[V] {

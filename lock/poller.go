@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
+
+	"github.com/larder-cache/larder/internal/clock"
 )
 
 const (
@@ -70,7 +72,7 @@ func (p *poller) await(ctx context.Context, name string, c claim) (grant, error)
 	defer endTurn()
 
 	var outage error // the last poll's error, if it got no answer
-	for pause := firstPoll; sleep(ctx, pause/2+rand.N(pause/2)); pause = min(2*pause, lastPoll) {
+	for pause := firstPoll; clock.Sleep(ctx, pause/2+rand.N(pause/2)); pause = min(2*pause, lastPoll) {
 		g, err := p.try(ctx, c)
 		switch {
 		case err == nil:
@@ -103,7 +105,7 @@ func (p *poller) try(ctx context.Context, c claim) (grant, error) {
 func resend(ctx context.Context, send func() error) error {
 	for sent := 1; ; sent++ {
 		err := send()
-		if isAnswer(err) || ended(ctx) || sent == maxSends || !sleep(ctx, resendPause) {
+		if isAnswer(err) || ended(ctx) || sent == maxSends || !clock.Sleep(ctx, resendPause) {
 			return err
 		}
 	}
@@ -121,14 +123,4 @@ func ended(ctx context.Context) bool {
 		<-ctx.Done()
 	}
 	return ctx.Err() != nil
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/journal"
 	"github.com/larder-cache/larder/internal/ref"
 )
@@ -200,19 +201,9 @@ func (b *base[K, V, R]) deliver(ctx context.Context, batch journal.Batch, deadli
 			return nil
 		}
 		b.report(ctx, err)
-		if !pause(ctx, backOff(failures)) || time.Now().After(deadline) {
+		if !clock.Sleep(ctx, backOff(failures)) || time.Now().After(deadline) {
 			return err // the batch goes again when its lease ends
 		}
-	}
-}
-
-// pause waits for d, and reports whether ctx lasted that long.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

@@ -27,7 +27,7 @@ type visit struct {
 func (s *settings) visit() (*visit, error) {
 	url := s.redisURL()
 	if url == "" {
-		return nil, errors.New("no Redis is named; set REDIS_URL or pass --redis-url, as in redis://localhost:6379")
+		return nil, errNoRedis
 	}
 	target, err := redisurl.Parse(url)
 	if err != nil {

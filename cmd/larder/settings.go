@@ -84,12 +84,14 @@ func decodeSecret(text string) ([]byte, error) {
 	return base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(text, "=")))
 }
 
+var errNoRedis = errors.New("no Redis is named; set REDIS_URL or pass --redis-url, as in redis://localhost:6379")
+
 // openClient opens a client on Redis, which need not be up. Each function in
 // adjust may change the configuration first. Close the client with closeClient.
 func (s *settings) openClient(adjust ...func(*larder.Config)) (*larder.Client, error) {
 	url := s.redisURL()
 	if url == "" {
-		return nil, errors.New("no Redis is named; set REDIS_URL or pass --redis-url, as in redis://localhost:6379")
+		return nil, errNoRedis
 	}
 	config, err := s.config()
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/doctor"
 	"github.com/larder-cache/larder/internal/store"
 )
@@ -92,7 +93,7 @@ func (w *watcher) run(ctx context.Context, since time.Duration) error {
 			return w.explain(err)
 		}
 		if err == nil && woken && w.pos == before {
-			rest(ctx, watchPause) // waiting on the stream does not work just now, so poll
+			clock.Sleep(ctx, watchPause) // waiting on the stream does not work just now, so poll
 		}
 		if err == nil {
 			var records []store.Record
@@ -108,7 +109,7 @@ func (w *watcher) run(ctx context.Context, since time.Duration) error {
 			w.note(time.Now().UTC(), "down", "Redis has failed, and is being retried: "+w.Cause(err))
 		}
 		w.down = true
-		rest(ctx, watchPause)
+		clock.Sleep(ctx, watchPause)
 	}
 	return w.writeErr
 }
@@ -175,11 +176,4 @@ func (w *watcher) print(e watchEvent) {
 		fmt.Fprintf(&text, "%s %s\n", e.Time.Format(timeLayout), printable(line))
 	}
 	_, w.writeErr = io.WriteString(w.out, text.String())
-}
-
-func rest(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 )
@@ -37,3 +38,14 @@ func (c *Clock) Now() Time { return origin + Time(time.Since(start)) + Time(c.ah
 
 // Advance moves the clock forward, for tests.
 func (c *Clock) Advance(d time.Duration) { c.ahead.Add(int64(d)) }
+
+// Sleep waits for d, and reports whether it passed before ctx ended. Advance does
+// not shorten it.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

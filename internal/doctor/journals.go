@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/larder-cache/larder/internal/journal"
 )
 
 // unflushedFor is the age at which a write is reported. Options.Interval, which
@@ -16,13 +18,13 @@ const journalCheck = "writebehind.backlog"
 // journalNames, like checkJournal, reads the keys that journal.Redis describes.
 // Opening a journal would take a Node, and a Node writes.
 func (e *exam) journalNames(ctx context.Context) ([]string, error) {
-	names, err := e.Redis.Store.Redis().SMembers(ctx, e.Redis.Name+":{"+e.Redis.Name+"}:journals").Result()
+	names, err := e.Redis.Store.Redis().SMembers(ctx, journal.NamesKey(e.Redis.Name)).Result()
 	slices.Sort(names)
 	return names, err
 }
 
 func (e *exam) checkJournal(ctx context.Context, name string) {
-	rdb, key := e.Redis.Store.Redis(), e.Redis.Name+":{"+e.Redis.Name+":"+name+"}:journal"
+	rdb, key := e.Redis.Store.Redis(), journal.Key(e.Redis.Name, name)
 	pending, dead := rdb.ZCard(ctx, key+":ages"), rdb.ZCard(ctx, key+":dead")
 	first, now := rdb.ZRangeWithScores(ctx, key+":ages", 0, 0), rdb.Time(ctx)
 	if err := cmp.Or(pending.Err(), dead.Err(), first.Err(), now.Err()); err != nil {

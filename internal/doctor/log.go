@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"strings"
 	"time"
 
@@ -101,7 +100,7 @@ func (n Namespace) ReadHistory(ctx context.Context) (h History, err error) {
 	if errors.Is(err, store.ErrNoIdentity) {
 		return h, nil
 	}
-	h.PrimaryChanged = slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(h.Head.Primaries, id) })
+	h.PrimaryChanged = h.Head.PrimaryChanged(ids)
 	return h, err
 }
 

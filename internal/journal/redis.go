@@ -36,18 +36,24 @@ type Redis struct {
 
 // OpenRedis is Open for a Node that has a Redis. It sends nothing.
 func OpenRedis(n *node.Node, cfg Config) *Redis {
-	key := n.Namespace() + ":{" + n.Namespace() + ":" + cfg.Name + "}:journal"
+	key := Key(n.Namespace(), cfg.Name)
 	return &Redis{node: n, cfg: cfg, keys: []string{key, key + ":ages", key + ":ready", key + ":due", key + ":dead"}}
 }
 
-func namesKey(n *node.Node) string { return n.Namespace() + ":{" + n.Namespace() + "}:journals" }
+// Key returns the key of a journal's records, with which its other keys start.
+func Key(namespace, name string) string {
+	return namespace + ":{" + namespace + ":" + name + "}:journal"
+}
+
+// NamesKey returns the key of the set of a namespace's journals.
+func NamesKey(namespace string) string { return namespace + ":{" + namespace + "}:journals" }
 
 // Names returns the names of the namespace's journals, sorted.
 func Names(ctx context.Context, n *node.Node) ([]string, error) {
 	if n.Store() == nil {
 		return memoriesOf(n).names(), nil
 	}
-	members := redis.NewStringSliceCmd(ctx, "smembers", namesKey(n))
+	members := redis.NewStringSliceCmd(ctx, "smembers", NamesKey(n.Namespace()))
 	if err := process(ctx, n, members); err != nil {
 		return nil, err
 	}
@@ -62,7 +68,7 @@ func process(ctx context.Context, n *node.Node, cmd redis.Cmder) error {
 
 // list adds the journal to Names. If that fails, the next Claim tries again.
 func (j *Redis) list(ctx context.Context) {
-	j.listed.Store(process(ctx, j.node, redis.NewIntCmd(ctx, "sadd", namesKey(j.node), j.cfg.Name)) == nil)
+	j.listed.Store(process(ctx, j.node, redis.NewIntCmd(ctx, "sadd", NamesKey(j.node.Namespace()), j.cfg.Name)) == nil)
 }
 
 // Append implements Journal. Once begun it outlives ctx, so that a cancelled

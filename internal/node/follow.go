@@ -3,6 +3,7 @@ package node
 import (
 	"time"
 
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/marks"
 	"github.com/larder-cache/larder/internal/store"
 )
@@ -32,7 +33,7 @@ func (n *Node) tailForever() {
 		records, err := n.cfg.Store.Tail(n.ctx, v.Pos)
 		if err != nil {
 			n.noteError(err, n.Clock.Now())
-			n.pause(retryInterval)
+			clock.Sleep(n.ctx, retryInterval)
 			continue
 		}
 		if len(records) == 0 {
@@ -43,7 +44,7 @@ func (n *Node) tailForever() {
 			continue
 		}
 		if err := n.Sync(n.ctx); err != nil || n.View().Pos == v.Pos {
-			n.pause(retryInterval)
+			clock.Sleep(n.ctx, retryInterval)
 		}
 	}
 }

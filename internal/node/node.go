@@ -207,11 +207,3 @@ func signal(ch chan<- struct{}) {
 	default:
 	}
 }
-
-// pause waits for d, or until the Node closes.
-func (n *Node) pause(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-n.ctx.Done():
-	}
-}

@@ -64,7 +64,7 @@ func (n *Node) retryForever() {
 		}
 		for n.View().pending && n.ctx.Err() == nil {
 			if n.View().failure != nil || n.retry(n.ctx) != nil {
-				n.pause(retryInterval)
+				clock.Sleep(n.ctx, retryInterval)
 			}
 		}
 	}

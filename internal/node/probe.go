@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/larder-cache/larder/internal/store"
@@ -109,8 +108,7 @@ func (n *Node) probe() error {
 		switch {
 		case head.Epoch == 0 || head.Pos == 0:
 			cause = brokenEpoch("the log is missing")
-		case slices.ContainsFunc(primaries, func(id string) bool { return !slices.Contains(head.Primaries, id) }) &&
-			!n.cfg.KeepAcrossFailover:
+		case head.PrimaryChanged(primaries) && !n.cfg.KeepAcrossFailover:
 			cause = brokenEpoch("a primary has changed")
 		case head.Epoch == before.Epoch && head.Pos < before.Pos:
 			cause = errLostRecords

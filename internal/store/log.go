@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,6 +31,11 @@ type Head struct {
 	SecretKnown bool
 
 	rawEpoch string
+}
+
+// PrimaryChanged reports whether one of primaries is new since the epoch began.
+func (h Head) PrimaryChanged(primaries []string) bool {
+	return slices.ContainsFunc(primaries, func(id string) bool { return !slices.Contains(h.Primaries, id) })
 }
 
 // NoteCache records that this process has a cache, so that its id secret is the
