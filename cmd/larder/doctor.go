@@ -34,7 +34,7 @@ The exit status is 1 if a check fails. One that a server denies does not fail.`,
 				}
 			}
 			if report.OK = len(causes) == 0; asJSON {
-				err = printJSON(escapedJSON{cmd.OutOrStdout()}, report)
+				err = printJSON(cmd.OutOrStdout(), report)
 			} else {
 				_, err = io.WriteString(cmd.OutOrStdout(), report.text())
 			}

@@ -45,7 +45,7 @@ It changes nothing, and cannot see what processes hold in their own memory.`,
 				return err
 			}
 			if asJSON {
-				err = printJSON(escapedJSON{cmd.OutOrStdout()}, report)
+				err = printJSON(cmd.OutOrStdout(), report)
 			} else {
 				_, err = io.WriteString(cmd.OutOrStdout(), report.text())
 			}

@@ -45,7 +45,7 @@ dropped; an argument is taken exactly. If any Ref is bad, none is invalidated.`,
 			}
 			report := newInvalidateReport(namespace, refs, dryRun)
 			if asJSON {
-				return printJSON(escapedJSON{cmd.OutOrStdout()}, report)
+				return printJSON(cmd.OutOrStdout(), report)
 			}
 			_, err = io.WriteString(cmd.OutOrStdout(), report.text())
 			return err

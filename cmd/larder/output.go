@@ -7,15 +7,43 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
 // printJSON writes v as one indented JSON document.
 func printJSON(w io.Writer, v any) error {
-	encoder := json.NewEncoder(w)
+	encoder := newJSONEncoder(w)
 	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
 	return encoder.Encode(v)
+}
+
+// newJSONEncoder returns an encoder whose output is safe for a terminal.
+func newJSONEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(escapedJSON{w})
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// escapedJSON escapes the invisible characters that encoding/json lets through,
+// such as DEL, C1 controls and direction overrides. Each Write must be whole JSON.
+type escapedJSON struct{ w io.Writer }
+
+func (e escapedJSON) Write(data []byte) (int, error) {
+	out := make([]byte, 0, len(data))
+	for _, r := range string(data) {
+		if r == '\n' || strconv.IsGraphic(r) {
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	if _, err := e.w.Write(out); err != nil {
+		return 0, err
+	}
+	return len(data), nil
 }
 
 // printable returns text with Go escapes in place of control characters, other

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -162,9 +161,7 @@ func (w *watcher) print(e watchEvent) {
 		return
 	}
 	if w.asJSON {
-		encoder := json.NewEncoder(escapedJSON{w.out})
-		encoder.SetEscapeHTML(false)
-		w.writeErr = encoder.Encode(e)
+		w.writeErr = newJSONEncoder(w.out).Encode(e)
 		return
 	}
 	lines := e.Refs
