@@ -118,7 +118,7 @@ func (k *Keeper) take(at store.ShardAt, s *shard, a answer) error {
 func (k *Keeper) disown(s *store.Shard) []string {
 	refs := s.Disown()
 	if refs != nil {
-		k.State.Update(func(v *view.View) { k.State.Marks.Apply(refs, k.State.NewMark(v, 0)) })
+		k.State.Update(func(v *view.View) { k.State.Drop(v, refs...) })
 	}
 	return refs
 }

@@ -120,7 +120,7 @@ func (n *Node) Close(ctx context.Context) (err error) {
 	n.Goroutines.Close()
 	n.Update(func(v *view.View) {
 		v.Closed = true
-		n.Marks.Apply([]string{ref.Everything}, n.NewMark(v, 0))
+		n.Drop(v, ref.Everything)
 	})
 	if n.cfg.Store == nil {
 		return nil

@@ -35,7 +35,7 @@ func (s *Set) Track(name string, commitLag time.Duration) (_ *Source, err error)
 			names := append(strings.Fields(v.Tracking), name)
 			slices.Sort(names)
 			v.Tracking, *known = strings.Join(slices.Compact(names), " "), view.Source{Lag: commitLag, Logged: known.Logged}
-			s.State.Marks.Apply([]string{ref.Everything}, s.State.NewMark(v, 0))
+			s.State.Drop(v, ref.Everything)
 		}
 	})
 	if err != nil {
@@ -55,13 +55,8 @@ func (s *Source) Close() {
 	s.stops = nil
 	s.change(func(v *view.View, known *view.Source) {
 		*known = view.Source{Logged: known.Logged}
-		s.drop(v)
+		s.set.State.Drop(v, s.All())
 	})
-}
-
-// drop ends the source's local entries, and keeps loads under way from being stored.
-func (s *Source) drop(v *view.View) {
-	s.set.State.Marks.Apply([]string{s.All()}, s.set.State.NewMark(v, 0))
 }
 
 // Bound returns what an entry that rests on the source must keep to, or nil if
@@ -91,7 +86,7 @@ func (s *Source) Unfollowed() (string, time.Duration) { return s.Ref("unfollowed
 // EndUnfollowed is for when this process must see every commit so far.
 func (s *Source) EndUnfollowed() {
 	text, _ := s.Unfollowed()
-	s.set.State.Update(func(v *view.View) { s.set.State.Marks.Apply([]string{text}, s.set.State.NewMark(v, 0)) })
+	s.set.State.Update(func(v *view.View) { s.set.State.Drop(v, text) })
 }
 
 // Publish appends refs, which came from Ref and All, to the log, and applies them here.
@@ -131,7 +126,7 @@ func (s *Source) Hear(refs []string, at Position) {
 func (s *Source) Listening(gapless bool) {
 	s.change(func(v *view.View, known *view.Source) {
 		if known.Heard < known.Survived {
-			s.drop(v)
+			s.set.State.Drop(v, s.All())
 		}
 		if known.Listening, known.Survived = 0, 0; gapless {
 			// An earlier commit may not be in the log yet, and will never be heard.
@@ -150,7 +145,7 @@ func (s *Source) HeardUntil(t clock.Time) {
 			return
 		}
 		if known.Watermark() < known.Listening {
-			s.drop(v)
+			s.set.State.Drop(v, s.All())
 		}
 		known.Heard = max(known.Heard, t)
 	})

@@ -81,8 +81,8 @@ func (s *State) Observe(fn func(refs []string)) (stop func()) {
 	}
 }
 
-// NewMark returns the next mark, for a log position or 0. Call it within Update.
-func (s *State) NewMark(v *View, pos int64) marks.Mark {
+// newMark returns the next mark, for a log position or 0.
+func (s *State) newMark(v *View, pos int64) marks.Mark {
 	v.LastMark = max(s.Clock.Now(), v.LastMark+1)
 	return marks.Mark{At: v.LastMark, Pos: pos}
 }
@@ -99,9 +99,13 @@ func (s *State) Mark(v *View, refs []string, pos int64) {
 	for _, observe := range s.observers {
 		(*observe)(refs)
 	}
-	s.Marks.Apply(refs, s.NewMark(v, pos))
+	s.Marks.Apply(refs, s.newMark(v, pos))
 	v.Ahead = max(v.Ahead, pos)
 }
+
+// Drop ends the local entries of refs, and keeps loads under way from being stored.
+// It reports no change of the data, so it tells no observer. Call it within Update.
+func (s *State) Drop(v *View, refs ...string) { s.Marks.Apply(refs, s.newMark(v, 0)) }
 
 // Reset records that invalidations up to floor in an epoch were missed, drops the
 // local entries and keeps every load under way from being stored. clears holds the
@@ -113,7 +117,7 @@ func (s *State) Reset(v *View, epoch uint64, floor int64, clears map[string]int6
 	for _, observe := range s.observers {
 		(*observe)([]string{ref.Everything})
 	}
-	mark, newEpoch := s.NewMark(v, floor), v.Epoch != epoch
+	mark, newEpoch := s.newMark(v, floor), v.Epoch != epoch
 	s.Marks.Forget(epoch, mark, clears)
 	if newEpoch {
 		v.Epoch, v.Pos, v.Ahead = epoch, 0, 0
