@@ -36,18 +36,31 @@ func New(files embed.FS, header string, names ...string) *Script {
 // A Call is one run of a Script.
 type Call struct {
 	*redis.Cmd
-	script *Script
+	script    *Script
+	mergeable bool
 }
 
 // Call returns a command for Run.
 func (s *Script) Call(keys []string, args ...any) Call {
-	all := append(make([]any, 0, 3+len(keys)+len(args)), "evalsha", s.sha, len(keys))
+	all := s.command(len(keys), len(keys)+len(args))
 	for _, key := range keys {
 		all = append(all, key)
 	}
-	cmd := redis.NewCmd(context.Background(), append(all, args...)...)
-	cmd.SetFirstKeyPos(3)
-	return Call{cmd, s}
+	return s.callOf(append(all, args...))
+}
+
+// firstKey is the place in a command at which its keys begin.
+const firstKey = 3
+
+// command returns what comes before the keys, with room for so many more arguments.
+func (s *Script) command(keys, room int) []any {
+	return append(make([]any, 0, firstKey+room), "evalsha", s.sha, keys)
+}
+
+func (s *Script) callOf(command []any) Call {
+	cmd := redis.NewCmd(context.Background(), command...)
+	cmd.SetFirstKeyPos(firstKey)
+	return Call{Cmd: cmd, script: s}
 }
 
 // Run sends cmds in one round trip for each server, and leaves each outcome in its

@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder/internal/redisurl"
-	"github.com/larder-cache/larder/internal/script"
 	"github.com/larder-cache/larder/internal/work"
 )
 
@@ -52,6 +51,7 @@ type batcher struct {
 	timeout time.Duration
 	traffic *redisurl.Traffic
 	senders *work.Pool
+	merger  *merger        // nil on a Cluster
 	inline  *redis.Client  // set if rdb obeys deadlines, so that a lone caller may do its own I/O
 	alone   sharedDeadline // only the lone caller uses it
 
@@ -76,8 +76,10 @@ type batch struct {
 
 func (s *Store) newBatcher(rdb redis.UniversalClient, timeout time.Duration) *batcher {
 	b := &batcher{rdb: rdb, timeout: timeout, traffic: s.cfg.Traffic, senders: &s.senders}
-	if s.cfg.Owned {
-		b.inline, _ = rdb.(*redis.Client)
+	if single, ok := rdb.(*redis.Client); ok {
+		if b.merger = newMerger(s.cfg.Namespace, s.logKeys[1]); s.cfg.Owned {
+			b.inline = single
+		}
 	}
 	return b
 }
@@ -113,7 +115,7 @@ func (b *batcher) do(limit time.Duration, cmds []redis.Cmder) error {
 }
 
 func (b *batcher) runAlone(limit time.Duration, cmds []redis.Cmder) {
-	script.Run(b.alone.within(limit), b.rdb, cmds...)
+	b.merger.run(b.alone.within(limit), b.rdb, cmds)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.busy--
@@ -196,7 +198,7 @@ func (b *batcher) next() *batch {
 
 func (b *batcher) drain(current *batch) {
 	for current != nil {
-		script.Run(current.ctx, b.rdb, current.cmds...)
+		b.merger.run(current.ctx, b.rdb, current.cmds)
 		current = b.end(current, nil)
 	}
 }

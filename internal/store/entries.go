@@ -20,6 +20,9 @@ const ValueField = "v"
 // seenBytes is how much of a value tells it from another; see lease.lua.
 const seenBytes = 32
 
+// maxMergedValue bounds what one script holds in memory. Larger values gain nothing by sharing one.
+const maxMergedValue = 16 << 10
+
 // Grant is the answer to a request for a lease.
 type Grant int
 
@@ -67,7 +70,8 @@ func (r Reader) Read(key string) Op {
 // Lease asks for the right to fill an entry, unless it holds a value other than
 // rejected.
 func (s *Store) Lease(at envelope.Place, token string, rejected []byte) Op {
-	return onEntry(leaseScript, at, token, s.LeaseTime().Milliseconds(), rejected[:min(len(rejected), seenBytes)])
+	call := leaseScript.Call([]string{at.Key}, at.Version, token, s.LeaseTime().Milliseconds(), rejected[:min(len(rejected), seenBytes)])
+	return Op{cmd: call.Mergeable(), key: at.Key}
 }
 
 // Renew extends a lease.
@@ -82,7 +86,11 @@ func (s *Store) Seize(at envelope.Place, token string) Op {
 
 // Fill stores a value and ends the lease, if token still holds it.
 func Fill(at envelope.Place, token string, value []byte, keep time.Duration) Op {
-	return onEntry(fillScript, at, token, value, max(keep.Milliseconds(), 1))
+	call := fillScript.Call([]string{at.Key}, at.Version, token, value, max(keep.Milliseconds(), 1))
+	if len(value) <= maxMergedValue {
+		call = call.Mergeable()
+	}
+	return Op{cmd: call, key: at.Key}
 }
 
 // Release ends a lease.
