@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -97,21 +96,10 @@ func (s *site) get(target string, headers ...string) reply {
 	return s.send(s.t.Context(), http.MethodGet, target, headers...)
 }
 
-// watchedContext reports the first time that someone waits on it.
-type watchedContext struct {
-	context.Context
-	waited func()
-}
-
-func (c watchedContext) Done() <-chan struct{} {
-	c.waited()
-	return c.Context.Done()
-}
-
 // start sends a GET in the background, and returns once it is waiting for a load.
 func (s *site) start(ctx context.Context, target string, headers ...string) <-chan reply {
 	before, done := s.waiting.Load(), make(chan reply, 1)
-	ctx = watchedContext{ctx, sync.OnceFunc(func() { s.waiting.Add(1) })}
+	ctx = testserver.Watched(ctx, func() { s.waiting.Add(1) })
 	go func() { done <- s.send(ctx, http.MethodGet, target, headers...) }()
 	testserver.Eventually(s.t, "the request to wait", func() bool { return s.waiting.Load() > before })
 	return done

@@ -6,19 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/larder-cache/larder/internal/testserver"
 	"github.com/larder-cache/larder/larderpg"
 )
-
-// A watchedContext reports when a read begins to wait under it.
-type watchedContext struct {
-	context.Context
-	waits func()
-}
-
-func (c watchedContext) Done() <-chan struct{} {
-	c.waits()
-	return c.Context.Done()
-}
 
 // A load reads a table that is not followed, something happens, and a second read joins that load.
 func TestAResultThatIsNotFollowedAnswersALaterReadOnlyWithinThePromises(t *testing.T) {
@@ -56,7 +46,7 @@ func TestAResultThatIsNotFollowedAnswersALaterReadOnlyWithinThePromises(t *testi
 			})
 			<-read
 			c.meanwhile(s)
-			got, err := s.cache.GetWith(watchedContext{t.Context(), sync.OnceFunc(func() { close(joined) })}, "n", load)
+			got, err := s.cache.GetWith(testserver.Watched(t.Context(), func() { close(joined) }), "n", load)
 			if got != c.want || err != nil {
 				t.Errorf("got %s, %v; want %s", got, err, c.want)
 			}
