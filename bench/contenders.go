@@ -62,6 +62,15 @@ type setup struct {
 	redisOnly bool
 	codec     larder.Codec  // only Larder and plain obey it; zero leaves their defaults
 	timeout   time.Duration // for Redis; zero leaves each library's default
+
+	cancellable bool // each measured call has a context that can end, as a request's does
+}
+
+func (s setup) newContext() (context.Context, context.CancelFunc) {
+	if s.cancellable {
+		return context.WithCancel(background)
+	}
+	return background, func() {}
 }
 
 func (s setup) capacity() int { return 2 * cmp.Or(s.keys, 5000) }

@@ -16,7 +16,7 @@ import (
 	"github.com/larder-cache/larder/internal/testserver"
 )
 
-// background is the context of every measured call.
+// background is the context of a measured call, unless its row says otherwise.
 var background = context.Background()
 
 // together runs work on n goroutines, and returns the first error.

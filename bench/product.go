@@ -64,8 +64,10 @@ func (s *source) load(_ context.Context, id int64) (product, error) {
 func (s *source) takeLoads() float64 { return float64(s.loads.Swap(0)) }
 
 // read gets a product, and makes sure that it is the right one.
-func read(c instance, id int64) error {
-	p, err := c.Get(background, id)
+func read(c instance, id int64) error { return readUnder(background, c, id) }
+
+func readUnder(ctx context.Context, c instance, id int64) error {
+	p, err := c.Get(ctx, id)
 	if err == nil && p.ID != id {
 		return fmt.Errorf("asked for product %d and got %d", id, p.ID)
 	}

@@ -15,8 +15,8 @@ const (
 	redisRound = 150 * time.Millisecond
 )
 
-// redisRows returns each row three times: with everyone's default settings, and with
-// one codec in both Larder and plain.
+// redisRows returns each row with everyone's default settings, with one codec in both
+// Larder and plain, and with contexts that can end.
 func redisRows() []experiment {
 	var rows []experiment
 	add := func(name, title string, contenders []string, ln line, sameCodecMust target, prepare func(*lab, string, setup) func() sample) {
@@ -35,6 +35,13 @@ func redisRows() []experiment {
 			}
 			rows = append(rows, e)
 		}
+		ln.title, ln.against, ln.must, ln.goal = "↳ with a context that can end", plainName, target{}, target{}
+		rows = append(rows, experiment{
+			name: name + "-cancel", contenders: []string{larderName, plainName}, lines: []line{ln}, rounds: 2,
+			prepare: func(l *lab, who string) func() sample {
+				return prepare(l, who, setup{addr: testserver.StartRedis(l).Addr(), cancellable: true})
+			},
+		})
 	}
 	add("redis-64", "Redis hits, 64 goroutines", withRedis,
 		line{metric: "rate", unit: perSecond, must: atLeast(3.5), goal: atLeast(5)}, atLeast(2.3), redisHits(crowd))
@@ -63,7 +70,9 @@ func redisHits(workers int) func(*lab, string, setup) func() sample {
 		c, src := l.openFilled(who, s, keys)
 		return func() sample {
 			measured := l.repeat(workers, l.span(redisRound), 1, func(worker, i int) error {
-				return read(c, int64((worker+i*workers)%keys))
+				ctx, cancel := s.newContext()
+				defer cancel()
+				return readUnder(ctx, c, int64((worker+i*workers)%keys))
 			})
 			measured[strayLoads] = src.takeLoads()
 			return measured
@@ -77,7 +86,9 @@ func batchHits(l *lab, who string, s setup) func() sample {
 	c, src := l.openFilled(who, s, len(ids))
 	return func() sample {
 		measured := l.repeat(1, l.span(redisRound), 1, func(_, i int) error {
-			found, err := c.(batchReader).GetMany(background, ids[i%batches*batchSize:][:batchSize])
+			ctx, cancel := s.newContext()
+			defer cancel()
+			found, err := c.(batchReader).GetMany(ctx, ids[i%batches*batchSize:][:batchSize])
 			if err == nil && found != batchSize {
 				return fmt.Errorf("%s found %d keys of %d", who, found, batchSize)
 			}
@@ -97,7 +108,11 @@ func coldMisses(l *lab, who string, s setup) func() sample {
 	rdb := l.openRedis(s)
 	return func() sample {
 		before := rdb.DBSize(background).Val()
-		measured := l.repeat(l.size(crowd, 4), l.span(redisRound), 1, func(int, int) error { return read(c, last.Add(1)) })
+		measured := l.repeat(l.size(crowd, 4), l.span(redisRound), 1, func(int, int) error {
+			ctx, cancel := s.newContext()
+			defer cancel()
+			return readUnder(ctx, c, last.Add(1))
+		})
 		measured["loads"] = src.takeLoads()
 
 		// A cache that gave up on Redis would look fast. Some store in the background.
