@@ -6,6 +6,7 @@ import (
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/entry"
 	"github.com/larder-cache/larder/internal/flight"
+	"github.com/larder-cache/larder/internal/load"
 	"github.com/larder-cache/larder/internal/shape"
 	"github.com/larder-cache/larder/internal/view"
 	"github.com/larder-cache/larder/internal/work"
@@ -61,7 +62,9 @@ func (j *job[K, V]) differsFromSource(e *entry.Entry[V]) (field string, differs 
 	if j.Turn, err = j.takeTurn(); err != nil {
 		return "", false
 	}
-	r := j.runLoader().Results[0]
+	result := make(chan load.Result[V], 1)
+	j.client.work.Start(work.Part, func() { j.runLoader(func(loaded load.Load[V]) { result <- loaded.Results[0] }) })
+	r := <-result
 	switch {
 	case r.Err != nil || r.Entry.Transient:
 		return "", false

@@ -113,7 +113,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 	n := node.Start(settings)
 	c := &Client{
 		handle: node.NewHandle(n), node: n, cfg: cfg,
-		turns: turn.NewPool(n.Life, cfg.MaxLoads), work: work.NewGroup(&n.Goroutines),
+		turns: turn.NewPool(n.Life, cfg.MaxLoads), work: work.NewGroup(),
 		caches: map[string]anyCache{}, swept: make(chan struct{}),
 	}
 	n.Busy = c.work.Busy

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/pprof"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -93,6 +95,60 @@ func TestAHungLoaderEndsAtLoadTimeoutAndItsLateResultIsDropped(t *testing.T) {
 		synctest.Wait()
 		wantGet(t, cache, "k", 2)
 	})
+}
+
+// A quick load is ended by the loader's goroutine, and a slow one by its watcher, which starts after 20 ms.
+func TestALoadEndsOnceWheneverAndHoweverItsLoaderDoes(t *testing.T) {
+	const ms = time.Millisecond
+	for want, end := range map[string]func(){"": func() {}, "boom": func() { panic("boom") }, "Goexit": runtime.Goexit} {
+		for _, c := range []struct{ takes, timeout time.Duration }{
+			{0, time.Second}, {20 * ms, time.Second}, {21 * ms, time.Second}, {5 * ms, 5 * ms}, {20 * ms, 20 * ms}, {6 * ms, 5 * ms}, {time.Hour, 30 * ms},
+		} {
+			var ends atomic.Int64
+			hooks := []larder.Hooks{{LoadEnd: func(context.Context, larder.LoadEvent) { ends.Add(1) }}}
+			inProcess(t, larder.Config{MaxLoads: 1, Hooks: hooks}, func(t *testing.T, client *larder.Client) {
+				cache := newCache(t, client, "item", func(ctx context.Context, _ int) (int, error) {
+					if time.Sleep(c.takes); c.takes == c.timeout {
+						<-ctx.Done()
+					}
+					end()
+					return 1, nil
+				}, larder.Options[int, int]{LoadTimeout: c.timeout})
+				const loads = 20 // timers that are due together fire in any order
+				for key := range loads {
+					began := time.Now()
+					switch _, err := cache.Get(t.Context(), key); {
+					case c.takes >= c.timeout:
+						wantError(t, err, "LoadTimeout")
+					case want == "":
+						must(t, err)
+					default:
+						wantError(t, err, want)
+					}
+					wantEqual(t, "the wait", time.Since(began), min(c.takes, c.timeout))
+				}
+				began := time.Now()
+				must(t, client.Close(t.Context()))
+				wantEqual(t, "Close's wait", time.Since(began), 0)
+				pass(c.takes)
+				wantEqual(t, fmt.Sprintf("ends of loads with %+v", c), ends.Load(), loads)
+			})
+		}
+	}
+}
+
+func TestALoaderRunsUnderItsCallersProfileLabels(t *testing.T) {
+	cache := newCache(t, open(t, testserver.StartRedis(t).URL(), calm), "item", func(context.Context, string) (string, error) {
+		var profile strings.Builder
+		err := pprof.Lookup("goroutine").WriteTo(&profile, 1)
+		return profile.String(), err
+	}, larder.Options[string, string]{})
+	for _, route := range []string{"first", "second"} {
+		profile, err := cache.Get(pprof.WithLabels(t.Context(), pprof.Labels("route", route)), route)
+		if err != nil || !strings.Contains(profile, `"route":"`+route+`"`) {
+			t.Errorf("no goroutine has the label %s; the error is %v", route, err)
+		}
+	}
 }
 
 func TestCallersShareAFailureWhichIsNotCached(t *testing.T) {

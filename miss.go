@@ -50,59 +50,75 @@ func (j job[K, V]) miss() {
 		j.Flights = j.readRedis()
 	}
 
-	j.forEachLoad(func(j job[K, V]) {
-		for began := time.Now(); ; j.session.Refill() {
-			// 3. Take a turn. It comes before the lease, so that no process waits for a
-			// load that is queued.
-			queued, err := time.Now(), error(nil)
-			if j.Turn, err = j.takeTurn(); err != nil {
-				j.flights.Fail(j.Flights, fmt.Errorf("%w (cache %s)", err, j.name))
-				return
-			}
-			began = began.Add(time.Since(queued))
-
-			// 4. Ask for the leases.
-			mine, theirs, asked := j, []*flight.Flight[K, V](nil), j.node.Clock.Now()
-			if j.session.Open() && time.Since(began) < j.opts.LoadTimeout {
-				mine.Flights, theirs = j.requestLeases()
-				mine.session = j.session
-			}
-
-			// 5. Load, and store in Redis. 6. Install locally, and answer.
-			finish := func() {
-				loaded := mine.runLoader()
-				leftover := mine.store(&loaded)
-				mine.install(&loaded)
-				mine.node.BestEffort(leftover...)
-			}
-			switch {
-			case len(mine.Flights) == 0:
-				j.Turn.End()
-			case len(theirs) == 0:
-				finish()
-			default: // the loader may read one of theirs, so the wait goes on beside it
-				j.client.work.Go(work.Part, finish)
-			}
-
-			if j.Flights = theirs; len(theirs) == 0 {
-				return
-			}
-			j.node.Wakes.Wait(theirs[0].Lease.Holder(), asked, lease.PollDelay(time.Since(began)))
-		}
-	})
-}
-
-// forEachLoad starts run for the whole job if it is a batch, else for each flight.
-func (j job[K, V]) forEachLoad(run func(job[K, V])) {
 	for rest := j.Flights; len(rest) > 0; {
 		part := j
 		if part.Flights = rest; !j.Batch {
 			part.Flights = rest[:1]
 		}
-		if rest = rest[len(part.Flights):]; !j.client.work.Go(j.kind, func() { run(part) }) {
+		if rest = rest[len(part.Flights):]; !j.client.work.Start(j.kind, part.leaseAndLoad) {
 			j.flights.Fail(part.Flights, ErrClosed)
 		}
 	}
+}
+
+// leaseAndLoad is the rest of a miss, for one key or one batch. It ends a piece of work.
+func (j *job[K, V]) leaseAndLoad() {
+	for began := time.Now(); len(j.Flights) > 0; {
+		// 3. Take a turn. It comes before the lease, so that no process waits for a
+		// load that is queued.
+		queued, err := time.Now(), error(nil)
+		if j.Turn, err = j.takeTurn(); err != nil {
+			j.flights.Fail(j.Flights, fmt.Errorf("%w (cache %s)", err, j.name))
+			break
+		}
+		began = began.Add(time.Since(queued))
+
+		// 4. Ask for the leases.
+		theirs, asked := []*flight.Flight[K, V](nil), j.node.Clock.Now()
+		if j.session.Open() && time.Since(began) < j.opts.LoadTimeout {
+			j.Flights, theirs = j.requestLeases()
+		}
+		switch {
+		case len(j.Flights) == 0:
+			j.Turn.End()
+		case len(theirs) == 0:
+			j.load()
+			return
+		default: // the loader may read one of theirs, so the wait goes on beside it
+			j.client.work.Start(work.Part, new(*j).load)
+		}
+		if j.Flights = theirs; len(theirs) > 0 {
+			j.node.Wakes.Wait(theirs[0].Lease.Holder(), asked, lease.PollDelay(time.Since(began)))
+			j.session.Refill()
+		}
+	}
+	j.client.work.End()
+}
+
+// load takes the last two steps, and keeps the leases alive meanwhile.
+func (j *job[K, V]) load() {
+	if slices.ContainsFunc(j.Flights, func(f *flight.Flight[K, V]) bool { return f.Lease.Held }) {
+		j.RenewEvery = j.node.Store().LeaseTime() / 3
+		j.Renew = func() { lease.Renew(j.node.Store(), &j.session, leasesOf(j.Flights)) }
+	}
+	// 5. Load, and store in Redis. 6. Install locally, and answer.
+	j.runLoader(func(loaded load.Load[V]) {
+		leftover := j.store(&loaded)
+		j.install(&loaded)
+		j.node.BestEffort(leftover...)
+	})
+}
+
+// runLoader is Loader.Run between the hooks. It ends a piece of work once then has
+// returned, so that Close does not wait for a loader that hangs.
+func (j *job[K, V]) runLoader(then func(load.Load[V])) {
+	ctx, endHooks := j.startHooks(context.WithoutCancel(j.ctx))
+	j.loader.Run(ctx, j.Call, func(loaded load.Load[V]) {
+		defer j.client.work.End()
+		j.counts.addLoad(len(j.Flights), loaded.Took, loaded.Err)
+		endHooks(loaded.Took, loaded.Err)
+		then(loaded)
+	})
 }
 
 // loadInTx is miss for a caller inside a transaction, whose connection only its own
@@ -230,21 +246,6 @@ func (j *job[K, V]) requestLeases() (mine, theirs []*flight.Flight[K, V]) {
 		asking = j.accept(found, store.Primary, func(i int) []byte { return found[i].Lease.Seen })
 	}
 	return mine, theirs
-}
-
-// runLoader calls the loader between the hooks, and keeps the leases alive meanwhile.
-func (j *job[K, V]) runLoader() load.Load[V] {
-	for _, f := range j.Flights {
-		if f.Lease.Held && j.Renew == nil {
-			j.RenewEvery = j.node.Store().LeaseTime() / 3
-			j.Renew = func() { lease.Renew(j.node.Store(), &j.session, leasesOf(j.Flights)) }
-		}
-	}
-	ctx, endHooks := j.startHooks(context.WithoutCancel(j.ctx))
-	loaded := j.loader.Run(ctx, j.Call)
-	j.counts.addLoad(len(j.Flights), loaded.Took, loaded.Err)
-	endHooks(loaded.Took, loaded.Err)
-	return loaded
 }
 
 // store ends the leases of a load, and puts in Redis the results that may be kept.

@@ -2,14 +2,10 @@
 package load
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
-	"runtime/pprof"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -73,71 +69,6 @@ type Load[V any] struct {
 	Results []Result[V] // one for each flight
 	Err     error       // set if it failed as a whole
 	Private bool        // it is for its own caller alone
-}
-
-// Run makes the call in a goroutine of its own, so that a panic, a Goexit or a
-// hang ends only that.
-func (l *Loader[K, V]) Run(ctx context.Context, call Call[K, V]) Load[V] {
-	began, stamp := l.Node.Clock.Now(), l.Node.View()
-	s := l.newScope(call)
-	for _, f := range call.Flights {
-		f.Loader.Store(&s.Loader)
-	}
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, scope.Key{}, &scope.Context{Loader: s}), l.Timeout)
-	defer cancel()
-
-	done := make(chan Load[V], 1)
-	l.Node.Goroutines.Go(func() {
-		pprof.SetGoroutineLabels(ctx) // the goroutine may have those of an earlier caller
-		var out Load[V]
-		defer func() {
-			if out.Results == nil && out.Err == nil {
-				out.Err = fmt.Errorf("larder: cache %s: the loader panicked: %v\n%s", l.Name, cmp.Or[any](recover(), "runtime.Goexit"), debug.Stack())
-			}
-			done <- out
-		}()
-		out.Results, out.Err = l.call(ctx, call, s, stamp)
-	})
-
-	var renewals <-chan time.Time
-	if call.Renew != nil {
-		ticker := time.NewTicker(call.RenewEvery)
-		defer ticker.Stop()
-		renewals = ticker.C
-	}
-	var out Load[V]
-	for out.Results == nil && out.Err == nil {
-		select {
-		case out = <-done:
-		case <-renewals:
-			call.Renew()
-		case <-ctx.Done():
-			out.Err = fmt.Errorf("larder: cache %s: the loader ran past LoadTimeout (%v): %w", l.Name, l.Timeout, ctx.Err())
-		case <-l.Node.Done():
-			out.Err = view.ErrClosed
-		}
-	}
-	s.Over.Store(true)
-	call.Turn.End()
-	if out.Stamp, out.Took, out.Private = stamp, l.Node.Clock.Now().Sub(began), s.IsPrivate(); out.Err != nil {
-		out.Results = slices.Repeat([]Result[V]{{Err: out.Err}}, len(call.Flights))
-	}
-	return out
-}
-
-// RunInTx makes the call on the caller's goroutine and under its context, which
-// holds a transaction. The results are private.
-func (l *Loader[K, V]) RunInTx(ctx context.Context, call Call[K, V]) (out Load[V]) {
-	s := l.newScope(call)
-	defer s.Over.Store(true)
-	s.Private()
-	ctx, cancel := context.WithTimeout(scope.With(ctx, func(c *scope.Context) { c.Loader, c.Tally = s, nil }), l.Timeout)
-	defer cancel()
-	if out.Results, out.Err = l.call(ctx, call, s, l.Node.View()); out.Err != nil {
-		out.Results = slices.Repeat([]Result[V]{{Err: out.Err}}, len(call.Flights))
-	}
-	out.Took, out.Private = l.Node.Clock.Now().Sub(s.Began()), true
-	return out
 }
 
 func (l *Loader[K, V]) newScope(call Call[K, V]) *scope.Scope {

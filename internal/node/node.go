@@ -25,7 +25,6 @@ import (
 	"github.com/larder-cache/larder/internal/view"
 	"github.com/larder-cache/larder/internal/wake"
 	"github.com/larder-cache/larder/internal/witness"
-	"github.com/larder-cache/larder/internal/work"
 )
 
 // ErrClosed is returned by a Node that has been closed.
@@ -49,11 +48,10 @@ type Node struct {
 	*breaker.Breaker
 	*follow.Follower
 	*seal.Hider
-	Publisher  *publish.Publisher
-	Witnesses  *witness.Writer
-	Wakes      *wake.Listener
-	Sources    *source.Set
-	Goroutines work.Pool
+	Publisher *publish.Publisher
+	Witnesses *witness.Writer
+	Wakes     *wake.Listener
+	Sources   *source.Set
 
 	// Busy reports whether loads, refreshes or writes are under way. The Client sets it.
 	Busy func() bool
@@ -117,7 +115,6 @@ func (n *Node) Close(ctx context.Context) (err error) {
 	}
 	n.Witnesses.Flush(ctx)
 	n.stop(ErrClosed)
-	n.Goroutines.Close()
 	n.Update(func(v *view.View) {
 		v.Closed = true
 		n.Drop(v, ref.Everything)

@@ -22,7 +22,7 @@ const (
 type Group struct {
 	Closing chan struct{} // closed when no Fresh work is taken
 	idle    chan struct{} // closed when the last work has ended
-	pool    *Pool
+	pool    Pool
 
 	mu       sync.Mutex // protects what follows
 	active   int
@@ -30,8 +30,8 @@ type Group struct {
 }
 
 // NewGroup returns an idle Group.
-func NewGroup(pool *Pool) *Group {
-	return &Group{Closing: make(chan struct{}), idle: make(chan struct{}), pool: pool}
+func NewGroup() *Group {
+	return &Group{Closing: make(chan struct{}), idle: make(chan struct{})}
 }
 
 // Begin reports whether a piece of work may start, which then calls End.
@@ -63,13 +63,18 @@ func (g *Group) Busy() bool {
 
 // Go runs fn in a goroutine, if Begin allows it.
 func (g *Group) Go(kind Kind, fn func()) bool {
-	if !g.Begin(kind) {
-		return false
-	}
-	g.pool.Go(func() {
+	return g.Start(kind, func() {
 		defer g.End()
 		fn()
 	})
+}
+
+// Start is Go for work that calls End itself, which it may do from another goroutine.
+func (g *Group) Start(kind Kind, fn func()) bool {
+	if !g.Begin(kind) {
+		return false
+	}
+	g.pool.Go(fn)
 	return true
 }
 
@@ -85,6 +90,7 @@ func (g *Group) Sleep(d time.Duration) bool {
 
 // Drain refuses Fresh work and waits for the rest. It is called once.
 func (g *Group) Drain(ctx context.Context) error {
+	g.pool.Close()
 	g.mu.Lock()
 	g.draining = true
 	active := g.active

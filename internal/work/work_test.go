@@ -10,9 +10,7 @@ import (
 
 func TestDrainingTakesOnlyPartsOfRunningWork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pool Pool
-		defer pool.Close()
-		g, drained := NewGroup(&pool), make(chan error, 1)
+		g, drained := NewGroup(), make(chan error, 1)
 		g.Begin(Fresh)
 		go func() { drained <- g.Drain(t.Context()) }()
 		synctest.Wait()
@@ -30,7 +28,7 @@ func TestDrainingTakesOnlyPartsOfRunningWork(t *testing.T) {
 }
 
 func TestDrainEndsWithItsContext(t *testing.T) {
-	g := NewGroup(new(Pool))
+	g := NewGroup()
 	g.Begin(Fresh)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -1,0 +1,159 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/envelope"
+	"github.com/larder-cache/larder/internal/slots"
+	"github.com/larder-cache/larder/internal/testserver"
+)
+
+// merging returns a Store with a log, whose merger has made its check.
+func merging(t *testing.T, rdb *redis.Client) *Store {
+	s := New(Config{Primary: rdb, Namespace: "n", Timeout: time.Minute})
+	t.Cleanup(func() { s.Close() })
+	if err := s.Rotate(t.Context(), Head{}, nil); err != nil {
+		t.Fatal(err)
+	}
+	wantStored(t, s, "first", 2)
+	return s
+}
+
+func do(t *testing.T, s *Store, ops ...Op) []Op {
+	t.Helper()
+	if err := s.Do(time.Minute, Primary, ops); err != nil {
+		t.Fatal(err)
+	}
+	return ops
+}
+
+// wantStored leases n new entries in one call, fills them in another, and reads them.
+func wantStored(t *testing.T, s *Store, name string, n int) {
+	t.Helper()
+	var leases, fills, reads []Op
+	for i := range n {
+		key, token := fmt.Sprint("n:", name, ":", i), NewToken()
+		leases, fills, reads = append(leases, s.Lease(at(key), token, nil)), append(fills, Fill(at(key), token, []byte(key), time.Hour)), append(reads, reader.Read(key))
+	}
+	do(t, s, leases...)
+	do(t, s, fills...)
+	for i, read := range do(t, s, reads...) {
+		if leases[i].Grant() != Granted || string(read.Value()) != read.key {
+			t.Fatalf("%s holds %q; its lease ended with %v, and its fill with %v", read.key, read.Value(), leases[i].Err(), fills[i].Err())
+		}
+	}
+}
+
+func TestABatchRunsOneScriptForEach64LeasesOrFills(t *testing.T) {
+	server := testserver.StartRedis(t)
+	s := merging(t, server.Client())
+	for keys, want := range map[int]int64{1: 2, 64: 2, 65: 4, 130: 6} {
+		before := server.Calls()["evalsha"]
+		if wantStored(t, s, fmt.Sprint(keys), keys); server.Calls()["evalsha"]-before != want {
+			t.Errorf("%d keys took %d scripts, want %d", keys, server.Calls()["evalsha"]-before, want)
+		}
+	}
+	before, large := server.Calls()["evalsha"], make([]byte, maxMergedValue+1)
+	if do(t, s, Fill(at("n:a"), NewToken(), large, time.Hour), Fill(at("n:b"), NewToken(), large, time.Hour)); server.Calls()["evalsha"]-before != 2 {
+		t.Error("large values share a script")
+	}
+}
+
+func TestMergedLeasesAndFillsGiveWhatTheyWouldOneByOne(t *testing.T) {
+	server, random := testserver.StartRedis(t), rand.New(rand.NewPCG(1, 2))
+	s, rdb, tokens := merging(t, server.Client()), server.Client(), []string{NewToken(), NewToken()}
+	s.cfg.Timeout = time.Hour // no lease runs out
+	for round := range 300 {
+		if key := fmt.Sprint(random.IntN(4)); round%20 == 0 {
+			rdb.MSet(t.Context(), "n:merged:"+key, "no hash", "n:single:"+key, "no hash")
+		} else if round%2 == 0 {
+			rdb.Del(t.Context(), "n:merged:"+key, "n:single:"+key)
+		} else if round%15 == 0 {
+			do(t, s, s.Seize(at("n:merged:"+key), tokens[0]), s.Seize(at("n:single:"+key), tokens[0]))
+		}
+		if round%100 == 99 {
+			rdb.ScriptFlush(t.Context())
+		}
+		var merged, single []Op
+		for range 2 + random.IntN(6) { // often one key twice
+			key, version, token, value := fmt.Sprint(random.IntN(4)), fmt.Sprint(random.IntN(2)), tokens[random.IntN(2)], []byte("ab"[:random.IntN(3)])
+			op := func(prefix string) Op {
+				place := envelope.Place{Key: prefix + key, Version: version}
+				if round%3 == 0 {
+					return Fill(place, token, value, time.Hour)
+				}
+				return s.Lease(place, token, value)
+			}
+			merged, single = append(merged, op("n:merged:")), append(single, do(t, s, op("n:single:"))...)
+		}
+		for i, op := range do(t, s, merged...) {
+			if want := single[i]; op.Err() != nil || op.number() != want.number() || string(op.Value()) != string(want.Value()) {
+				t.Fatalf("round %d: got %v, want %v", round, op.cmd, want.cmd)
+			}
+		}
+	}
+}
+
+// byFirstKey is a proxy that sends each command to the shard of its first key, and checks no other.
+type byFirstKey [2]*redis.Client
+
+func (byFirstKey) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (p byFirstKey) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		key := cmd.Args()[1]
+		if strings.HasPrefix(cmd.Name(), "eval") {
+			key = cmd.Args()[3]
+		}
+		return p[slots.Of(key.(string))%len(p)].Process(ctx, cmd)
+	}
+}
+
+func (p byFirstKey) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		for _, cmd := range cmds {
+			cmd.SetErr(p.ProcessHook(nil)(ctx, cmd))
+		}
+		return nil
+	}
+}
+
+func TestNothingIsMergedBehindAnAddressThatHidesShards(t *testing.T) {
+	t.Run("it refuses keys of several slots", func(t *testing.T) {
+		node := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
+		wantStored(t, merging(t, node.Client()), "many", 50)
+	})
+	t.Run("it goes by the first key", func(t *testing.T) {
+		first, second := testserver.StartRedis(t), testserver.StartRedis(t)
+		rdb := redis.NewClient(&redis.Options{Addr: first.Addr()})
+		t.Cleanup(func() { rdb.Close() })
+		rdb.AddHook(byFirstKey{first.Client(), second.Client()})
+		wantStored(t, merging(t, rdb), "many", 50)
+	})
+}
+
+func TestMergingStopsAtARefusalAndResumesAfterTheNextCheck(t *testing.T) {
+	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
+	s := merging(t, server.Client())
+	s.primary.merger.oneServer.Store(true) // as if it had had no shards at the check
+	for _, op := range do(t, s, s.Lease(at("n:a"), NewToken(), nil), s.Lease(at("n:b"), NewToken(), nil)) {
+		if op.Grant() == Granted || !redis.HasErrorPrefix(op.Err(), "CROSSSLOT") {
+			t.Errorf("a refused lease gave %v", op.cmd)
+		}
+	}
+	wantStored(t, s, "many", 50)
+
+	s = merging(t, testserver.StartRedis(t).Client())
+	s.primary.merger.oneServer.Store(false)
+	s.primary.merger.check.Interval = time.Nanosecond
+	if wantStored(t, s, "many", 50); !s.primary.merger.oneServer.Load() {
+		t.Error("a later check did not turn merging on")
+	}
+}
