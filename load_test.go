@@ -1,10 +1,12 @@
 package larder_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"strings"
 	"sync"
@@ -105,7 +107,11 @@ func TestALoadEndsOnceWheneverAndHoweverItsLoaderDoes(t *testing.T) {
 			{0, time.Second}, {20 * ms, time.Second}, {21 * ms, time.Second}, {5 * ms, 5 * ms}, {20 * ms, 20 * ms}, {6 * ms, 5 * ms}, {time.Hour, 30 * ms},
 		} {
 			var ends atomic.Int64
-			hooks := []larder.Hooks{{LoadEnd: func(context.Context, larder.LoadEvent) { ends.Add(1) }}}
+			hooks := []larder.Hooks{{LoadEnd: func(context.Context, larder.LoadEvent) {
+				if ends.Add(1); bytes.Contains(debug.Stack(), []byte("(*Scope).Run")) {
+					t.Error("the hook runs above the loader's frames, where larderpg takes its SQL for the loader's")
+				}
+			}}}
 			inProcess(t, larder.Config{MaxLoads: 1, Hooks: hooks}, func(t *testing.T, client *larder.Client) {
 				cache := newCache(t, client, "item", func(ctx context.Context, _ int) (int, error) {
 					if time.Sleep(c.takes); c.takes == c.timeout {
@@ -278,6 +284,24 @@ func TestCloseCancelsLoadersWhenItsContextEnds(t *testing.T) {
 		defer cancel()
 		wantIs(t, client.Close(ctx), context.DeadlineExceeded)
 		wantIs(t, (<-read).err, larder.ErrClosed)
+	})
+}
+
+func TestAQuickLoadThatBeginsAfterCloseIsNotCached(t *testing.T) {
+	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
+		inner, closed := newSource(map[string]int{"k": 1}).cache(t, client, options{}), make(chan struct{})
+		outer := newCache(t, client, "outer", func(ctx context.Context, key string) (int, error) {
+			<-closed
+			return inner.Get(ctx, key)
+		}, options{})
+		read := goGet(t.Context(), outer, "k")
+		synctest.Wait()
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		wantIs(t, client.Close(ctx), context.Canceled)
+		close(closed)
+		wantIs(t, (<-read).err, larder.ErrClosed)
+		wantIs(t, errorOf(inner.Get(t.Context(), "k")), larder.ErrClosed)
 	})
 }
 

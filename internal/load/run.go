@@ -47,16 +47,18 @@ func (l *Loader[K, V]) Run(ctx context.Context, call Call[K, V], then func(Load[
 
 	watcher := time.AfterFunc(min(watchAfter, l.Timeout), r.watch)
 	defer func() {
-		if r.results == nil && r.err == nil {
+		crashed := r.results == nil && r.err == nil
+		if crashed {
 			r.err = fmt.Errorf("larder: cache %s: the loader panicked: %v\n%s", l.Name, cmp.Or[any](recover(), "runtime.Goexit"), debug.Stack())
 		}
-		if r.ctx.Err() != nil {
-			r.err = r.timedOut()
-		}
-		if watcher.Stop() {
-			r.end(r.results, r.err)
-		} else {
+		r.err = cmp.Or(r.cutShort(), r.err)
+		switch {
+		case !watcher.Stop():
 			close(r.returned)
+		case crashed: // the loader's frames are still on this stack, and hooks would run above them
+			go r.end(nil, r.err)
+		default:
+			r.end(r.results, r.err)
 		}
 	}()
 	pprof.SetGoroutineLabels(r.ctx) // the goroutine may have those of an earlier caller
@@ -77,16 +79,22 @@ func (r *run[K, V]) watch() {
 		case <-r.returned:
 			r.end(r.results, r.err)
 		case <-r.ctx.Done():
-			r.end(nil, r.timedOut())
+			r.end(nil, r.cutShort())
 		case <-r.Node.Done():
-			r.end(nil, view.ErrClosed)
+			r.end(nil, r.cutShort())
 		}
 		return
 	}
 }
 
-func (r *run[K, V]) timedOut() error {
-	return fmt.Errorf("larder: cache %s: the loader ran past LoadTimeout (%v): %w", r.Name, r.Timeout, r.ctx.Err())
+// cutShort returns why a result comes too late, or nil.
+func (r *run[K, V]) cutShort() error {
+	if r.Node.Life.Err() != nil {
+		return view.ErrClosed
+	} else if err := r.ctx.Err(); err != nil {
+		return fmt.Errorf("larder: cache %s: the loader ran past LoadTimeout (%v): %w", r.Name, r.Timeout, err)
+	}
+	return nil
 }
 
 func (r *run[K, V]) end(results []Result[V], err error) {
