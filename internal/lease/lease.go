@@ -35,6 +35,7 @@ type Lease struct {
 	Outcome Outcome
 	Held    bool
 
+	asked   bool   // once, so the entry is likely to exist
 	token   string // set while it may hold the lease
 	holder  int64  // the last that it found holding the lease
 	holders int
@@ -43,24 +44,38 @@ type Lease struct {
 // Request asks for leases, which takes a second look at each entry, and sets each
 // Outcome.
 func Request(st *store.Store, s *breaker.Session, leases []*Lease) {
-	token, ops := store.NewToken(), make([]store.Op, len(leases))
+	for token := store.NewToken(); len(leases) > 0; {
+		leases = request(st, s, leases, token)
+	}
+}
+
+func request(st *store.Store, s *breaker.Session, leases []*Lease, token string) (again []*Lease) {
+	ops := make([]store.Op, len(leases))
 	for i, l := range leases {
-		l.Outcome, l.token, ops[i] = Load, token, st.Lease(l.At, token, l.Seen)
+		if l.Outcome, l.token = Load, token; l.asked || len(l.Seen) > 0 {
+			ops[i] = st.Lease(l.At, token, l.Seen)
+		} else {
+			ops[i], l.asked = st.LeaseNew(l.At, token), true
+		}
 	}
 	if !s.Do(ops...) {
-		return
+		return nil
 	}
 	for i, l := range leases {
 		grant := ops[i].Grant()
 		if l.Held = grant == store.Granted; !l.Held && !ops[i].Unanswered() {
 			l.token = ""
 		}
-		if grant == store.HeldByLoader && l.waitsFor(ops[i].Holder()) {
+		switch {
+		case grant == store.HeldByLoader && l.waitsFor(ops[i].Holder()):
 			l.Outcome = Wait
-		} else if grant == store.NewValue && ops[i].Err() == nil {
+		case grant == store.NewValue && ops[i].Err() == nil:
 			l.Outcome, l.Seen = Found, ops[i].Value()
+		case grant == store.AskAlone:
+			again = append(again, l)
 		}
 	}
+	return again
 }
 
 // waitsFor reports whether to wait for this holder of the lease.

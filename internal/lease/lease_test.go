@@ -56,6 +56,19 @@ func (f fleet) awaitListener(t *testing.T) {
 	})
 }
 
+func TestEachOfSeveralLeasesFindsItsOwnValue(t *testing.T) {
+	f := start(t)
+	f.fill(f.request(new(Lease)), "value")
+	for round := range 2 { // the first is not merged
+		filled, empty, s := &Lease{At: place}, &Lease{At: place}, f.Session()
+		empty.At.Key += strconv.Itoa(round)
+		Request(f.Store(), &s, []*Lease{empty, filled})
+		if !empty.Held || filled.Held || filled.Outcome != Found || string(filled.Seen) != "value" {
+			t.Errorf("round %d: got %+v and %+v", round, empty, filled)
+		}
+	}
+}
+
 func TestAWaiterIsWokenHoweverTheLeaseEnds(t *testing.T) {
 	for name, meanwhile := range map[string]func(fleet, *Lease){
 		"filled":  func(fleet, *Lease) {},

@@ -8,61 +8,79 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxMerged keeps one call from holding the server for more than about a millisecond.
-const maxMerged = 64
+const (
+	// maxMergedSize is how many bytes one call may carry. Redis answers only once it has
+	// them all, and on a narrow link a longer silence would pass for a failure.
+	maxMergedSize = 16 << 10
 
-// Mergeable lets RunMerged send c, which has one key, as part of another call of its
-// script, and after the commands that follow it. Given several keys, and then the
-// arguments of each in turn, the script must return a list with a reply for each.
-func (c Call) Mergeable() Call {
-	c.mergeable = true
+	// minSize is the least that a call counts for. So a merged one has at most 64 keys,
+	// and holds the server for less than a millisecond.
+	minSize = maxMergedSize / 64
+)
+
+// Mergeable lets RunMerged send c, which has one key and about size bytes, as part of
+// another call of its script, and ahead of other commands. Given several keys, and then
+// the arguments of each in turn, the script must return a list with a reply for each.
+func (c Call) Mergeable(size int) Call {
+	c.size = max(size, minSize)
 	return c
 }
 
-// CanMerge reports whether cmds hold more than one Mergeable call.
-func CanMerge(cmds []redis.Cmder) bool {
+// CanMerge reports whether cmds hold several Mergeable calls, and gives the key of one.
+func CanMerge(cmds []redis.Cmder) (key string, ok bool) {
 	first := slices.IndexFunc(cmds, isMergeable)
-	return first >= 0 && slices.ContainsFunc(cmds[first+1:], isMergeable)
+	if first < 0 || !slices.ContainsFunc(cmds[first+1:], isMergeable) {
+		return "", false
+	}
+	return cmds[first].Args()[firstKey].(string), true
 }
 
 func isMergeable(cmd redis.Cmder) bool {
 	call, ok := cmd.(Call)
-	return ok && call.mergeable
+	return ok && call.size > 0
 }
 
 // RunMerged is Run with one call for many Mergeable ones, for a server on which a script
 // may use any keys together. It reports whether no such call failed as a whole.
 func RunMerged(ctx context.Context, rdb redis.UniversalClient, cmds []redis.Cmder) (ok bool) {
-	sent, groups := group(cmds)
-	others := len(sent)
-	for _, calls := range groups {
-		sent = append(sent, merge(calls))
+	groups, others := sortByScript(cmds)
+	sent := make([]redis.Cmder, len(groups), len(groups)+len(others))
+	for i, g := range groups {
+		sent[i] = merge(g.calls)
 	}
-	Run(ctx, rdb, sent...)
+	Run(ctx, rdb, append(sent, others...)...)
 	ok = true
-	for i, calls := range groups {
-		if len(calls) > 1 && !split(sent[others+i].(Call), calls) {
+	for i, g := range groups {
+		if len(g.calls) > 1 && !split(sent[i].(Call), g.calls) {
 			ok = false
 		}
 	}
 	return ok
 }
 
-// group sorts the Mergeable calls by script.
-func group(cmds []redis.Cmder) (others []redis.Cmder, groups [][]Call) {
+// A group is calls of one script that go as one.
+type group struct {
+	calls []Call
+	size  int
+}
+
+func sortByScript(cmds []redis.Cmder) (groups []group, others []redis.Cmder) {
 	for _, cmd := range cmds {
 		if !isMergeable(cmd) {
 			others = append(others, cmd)
 			continue
 		}
 		call := cmd.(Call)
-		i := slices.IndexFunc(groups, func(calls []Call) bool { return calls[0].script == call.script && len(calls) < maxMerged })
-		if i < 0 {
-			i, groups = len(groups), append(groups, make([]Call, 0, min(len(cmds), maxMerged)))
+		i := len(groups) - 1
+		for i >= 0 && groups[i].calls[0].script != call.script {
+			i--
 		}
-		groups[i] = append(groups[i], call)
+		if i < 0 || groups[i].size+call.size > maxMergedSize {
+			i, groups = len(groups), append(groups, group{calls: make([]Call, 0, min(len(cmds), maxMergedSize/call.size))})
+		}
+		groups[i] = group{append(groups[i].calls, call), groups[i].size + call.size}
 	}
-	return others, groups
+	return groups, others
 }
 
 func merge(calls []Call) Call {

@@ -36,8 +36,8 @@ func New(files embed.FS, header string, names ...string) *Script {
 // A Call is one run of a Script.
 type Call struct {
 	*redis.Cmd
-	script    *Script
-	mergeable bool
+	script *Script
+	size   int // set if it is Mergeable
 }
 
 // Call returns a command for Run.

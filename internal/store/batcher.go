@@ -77,7 +77,7 @@ type batch struct {
 func (s *Store) newBatcher(rdb redis.UniversalClient, timeout time.Duration) *batcher {
 	b := &batcher{rdb: rdb, timeout: timeout, traffic: s.cfg.Traffic, senders: &s.senders}
 	if single, ok := rdb.(*redis.Client); ok {
-		if b.merger = newMerger(s.cfg.Namespace, s.logKeys[1]); s.cfg.Owned {
+		if b.merger = newMerger(s.logKeys[1]); s.cfg.Owned {
 			b.inline = single
 		}
 	}

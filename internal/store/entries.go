@@ -20,18 +20,16 @@ const ValueField = "v"
 // seenBytes is how much of a value tells it from another; see lease.lua.
 const seenBytes = 32
 
-// maxMergedValue bounds what one script holds in memory. Larger values gain nothing by sharing one.
-const maxMergedValue = 16 << 10
-
 // Grant is the answer to a request for a lease.
 type Grant int
 
 // The numbers are those that lease.lua returns.
 const (
-	NewValue     Grant = iota // no lease: there is a value the caller has not seen
-	Granted                   // the caller may load and store
-	HeldByLoader              // another's value is on its way
-	HeldByWriter              // a commit is under way, and may take long
+	AskAlone     Grant = iota - 1 // no lease: the entry exists, so LeaseNew leaves it to Lease
+	NewValue                      // no lease: there is a value the caller has not seen
+	Granted                       // the caller may load and store
+	HeldByLoader                  // another's value is on its way
+	HeldByWriter                  // a commit is under way, and may take long
 )
 
 // A Role is the kind of server that a command goes to.
@@ -70,8 +68,13 @@ func (r Reader) Read(key string) Op {
 // Lease asks for the right to fill an entry, unless it holds a value other than
 // rejected.
 func (s *Store) Lease(at envelope.Place, token string, rejected []byte) Op {
-	call := leaseScript.Call([]string{at.Key}, at.Version, token, s.LeaseTime().Milliseconds(), rejected[:min(len(rejected), seenBytes)])
-	return Op{cmd: call.Mergeable(), key: at.Key}
+	return onEntry(leaseScript, at, token, s.LeaseTime().Milliseconds(), rejected[:min(len(rejected), seenBytes)])
+}
+
+// LeaseNew is Lease for an entry that is not expected to exist. It may share a script
+// with others, and then answers AskAlone if it does.
+func (s *Store) LeaseNew(at envelope.Place, token string) Op {
+	return s.Lease(at, token, nil).mergeable(0)
 }
 
 // Renew extends a lease.
@@ -86,11 +89,7 @@ func (s *Store) Seize(at envelope.Place, token string) Op {
 
 // Fill stores a value and ends the lease, if token still holds it.
 func Fill(at envelope.Place, token string, value []byte, keep time.Duration) Op {
-	call := fillScript.Call([]string{at.Key}, at.Version, token, value, max(keep.Milliseconds(), 1))
-	if len(value) <= maxMergedValue {
-		call = call.Mergeable()
-	}
-	return Op{cmd: call, key: at.Key}
+	return onEntry(fillScript, at, token, value, max(keep.Milliseconds(), 1)).mergeable(len(value))
 }
 
 // Release ends a lease.
@@ -101,6 +100,11 @@ func Discard(at envelope.Place, token string) Op { return onEntry(releaseScript,
 
 func onEntry(s *script.Script, at envelope.Place, token string, args ...any) Op {
 	return Op{cmd: s.Call([]string{at.Key}, append(append(make([]any, 0, 4), at.Version, token), args...)...), key: at.Key}
+}
+
+func (op Op) mergeable(valueSize int) Op {
+	op.cmd = op.cmd.(script.Call).Mergeable(len(op.key) + valueSize)
+	return op
 }
 
 // Unanswered reports whether the op's shard did not answer, so that it may have run or not.

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -13,29 +12,31 @@ import (
 	"github.com/larder-cache/larder/internal/script"
 )
 
-// shardChecks is how many keys must be found beside the log for an address to count as
-// one server. Two shards would pass once in a million namespaces.
-const shardChecks = 20
+// shardChecks is how many random keys must be found beside the log for an address to
+// count as one server. A shard with a tenth of the keys escapes one check in 850.
+const shardChecks = 64
 
 // A merger sends the leases of a batch as one script, and its fills as another, which
-// halves what a miss costs Redis.
+// takes a third off what a miss costs Redis.
 //
 // That needs all keys on one server, and a proxy can hide shards. It then refuses such a
-// script, or runs it where its first key lives, out of reach of the other keys' deletes.
-// So the merger checks first, and again each minute that it has work.
+// script, or runs it where its first key lives. So the merger checks first, and again
+// each minute that it has work. A wrong verdict costs loads, but serves nothing stale:
+// only a command with one key ever returns a value.
 type merger struct {
-	namespace, metaKey string
-	check              rate.Sometimes
-	oneServer          atomic.Bool
+	metaKey   string
+	check     rate.Sometimes
+	oneServer atomic.Bool
 }
 
-func newMerger(namespace, metaKey string) *merger {
-	return &merger{namespace: namespace, metaKey: metaKey, check: rate.Sometimes{Interval: time.Minute}}
+func newMerger(metaKey string) *merger {
+	return &merger{metaKey: metaKey, check: rate.Sometimes{Interval: time.Minute}}
 }
 
 // run is script.Run. A nil merger merges nothing.
 func (m *merger) run(ctx context.Context, rdb redis.UniversalClient, cmds []redis.Cmder) {
-	if m == nil || !script.CanMerge(cmds) {
+	key, canMerge := script.CanMerge(cmds)
+	if m == nil || !canMerge {
 		script.Run(ctx, rdb, cmds...)
 		return
 	}
@@ -43,7 +44,7 @@ func (m *merger) run(ctx context.Context, rdb redis.UniversalClient, cmds []redi
 	m.check.Do(func() { due = true })
 	switch {
 	case due:
-		checks := m.newChecks()
+		checks := m.newChecks(key)
 		script.Run(ctx, rdb, slices.Concat(cmds, checks)...)
 		m.oneServer.Store(!slices.ContainsFunc(checks, func(cmd redis.Cmder) bool { return cmd.(*redis.IntCmd).Val() == 0 }))
 	case !m.oneServer.Load():
@@ -53,11 +54,12 @@ func (m *merger) run(ctx context.Context, rdb redis.UniversalClient, cmds []redi
 	}
 }
 
-// newChecks returns scripts that each look for the log's metadata from another key's server.
-func (m *merger) newChecks() []redis.Cmder {
+// newChecks returns scripts that each look for the log's metadata from the server of a key
+// that starts with prefix.
+func (m *merger) newChecks(prefix string) []redis.Cmder {
 	checks := make([]redis.Cmder, shardChecks)
 	for i := range checks {
-		checks[i] = redis.NewIntCmd(context.Background(), "eval", "return redis.call('HLEN', KEYS[2])", 2, m.namespace+":"+strconv.Itoa(i), m.metaKey)
+		checks[i] = redis.NewIntCmd(context.Background(), "eval", "return redis.call('HLEN', KEYS[2])", 2, prefix+NewToken(), m.metaKey)
 	}
 	return checks
 }

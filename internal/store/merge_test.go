@@ -40,7 +40,7 @@ func wantStored(t *testing.T, s *Store, name string, n int) {
 	var leases, fills, reads []Op
 	for i := range n {
 		key, token := fmt.Sprint("n:", name, ":", i), NewToken()
-		leases, fills, reads = append(leases, s.Lease(at(key), token, nil)), append(fills, Fill(at(key), token, []byte(key), time.Hour)), append(reads, reader.Read(key))
+		leases, fills, reads = append(leases, s.LeaseNew(at(key), token)), append(fills, Fill(at(key), token, []byte(key), time.Hour)), append(reads, reader.Read(key))
 	}
 	do(t, s, leases...)
 	do(t, s, fills...)
@@ -51,7 +51,7 @@ func wantStored(t *testing.T, s *Store, name string, n int) {
 	}
 }
 
-func TestABatchRunsOneScriptForEach64LeasesOrFills(t *testing.T) {
+func TestAMergedScriptHasUpTo64KeysAnd16KiB(t *testing.T) {
 	server := testserver.StartRedis(t)
 	s := merging(t, server.Client())
 	for keys, want := range map[int]int64{1: 2, 64: 2, 65: 4, 130: 6} {
@@ -60,9 +60,24 @@ func TestABatchRunsOneScriptForEach64LeasesOrFills(t *testing.T) {
 			t.Errorf("%d keys took %d scripts, want %d", keys, server.Calls()["evalsha"]-before, want)
 		}
 	}
-	before, large := server.Calls()["evalsha"], make([]byte, maxMergedValue+1)
-	if do(t, s, Fill(at("n:a"), NewToken(), large, time.Hour), Fill(at("n:b"), NewToken(), large, time.Hour)); server.Calls()["evalsha"]-before != 2 {
-		t.Error("large values share a script")
+	for size, want := range map[int]int64{7 << 10: 2, 1 << 20: 4} {
+		var fills []Op
+		for range 4 {
+			fills = append(fills, Fill(at("n:k"), NewToken(), make([]byte, size), time.Hour))
+		}
+		before := server.Calls()["evalsha"]
+		if do(t, s, fills...); server.Calls()["evalsha"]-before != want {
+			t.Errorf("four values of %d bytes took %d scripts, want %d", size, server.Calls()["evalsha"]-before, want)
+		}
+	}
+}
+
+func TestAReleaseDoesNotOvertakeItsLease(t *testing.T) {
+	server, token := testserver.StartRedis(t), NewToken()
+	s := merging(t, server.Client())
+	do(t, s, s.LeaseNew(at("n:a"), token), s.LeaseNew(at("n:b"), token), Release(at("n:a"), token))
+	if server.Client().Exists(t.Context(), "n:a").Val() != 0 {
+		t.Error("the lease is still held")
 	}
 }
 
@@ -82,19 +97,22 @@ func TestMergedLeasesAndFillsGiveWhatTheyWouldOneByOne(t *testing.T) {
 			rdb.ScriptFlush(t.Context())
 		}
 		var merged, single []Op
+		filling := round%3 == 0
 		for range 2 + random.IntN(6) { // often one key twice
-			key, version, token, value := fmt.Sprint(random.IntN(4)), fmt.Sprint(random.IntN(2)), tokens[random.IntN(2)], []byte("ab"[:random.IntN(3)])
-			op := func(prefix string) Op {
-				place := envelope.Place{Key: prefix + key, Version: version}
-				if round%3 == 0 {
-					return Fill(place, token, value, time.Hour)
+			key, version, token := fmt.Sprint(random.IntN(4)), fmt.Sprint(random.IntN(2)), tokens[random.IntN(2)]
+			for prefix, ops := range map[string]*[]Op{"n:merged:": &merged, "n:single:": &single} {
+				if place := (envelope.Place{Key: prefix + key, Version: version}); filling {
+					*ops = append(*ops, Fill(place, token, fmt.Append(nil, round), time.Hour))
+				} else {
+					*ops = append(*ops, s.LeaseNew(place, token))
 				}
-				return s.Lease(place, token, value)
 			}
-			merged, single = append(merged, op("n:merged:")), append(single, do(t, s, op("n:single:"))...)
 		}
 		for i, op := range do(t, s, merged...) {
-			if want := single[i]; op.Err() != nil || op.number() != want.number() || string(op.Value()) != string(want.Value()) {
+			if op.Grant() == AskAlone {
+				do(t, s, op)
+			}
+			if want := do(t, s, single[i])[0]; op.Err() != nil || op.number() != want.number() || string(op.Value()) != string(want.Value()) {
 				t.Fatalf("round %d: got %v, want %v", round, op.cmd, want.cmd)
 			}
 		}
@@ -139,11 +157,31 @@ func TestNothingIsMergedBehindAnAddressThatHidesShards(t *testing.T) {
 	})
 }
 
+func TestAValueThatAMergedFillPutOnTheWrongShardIsNeverReturned(t *testing.T) {
+	first, second := testserver.StartRedis(t), testserver.StartRedis(t)
+	rdb := redis.NewClient(&redis.Options{Addr: first.Addr()})
+	t.Cleanup(func() { rdb.Close() })
+	rdb.AddHook(byFirstKey{first.Client(), second.Client()})
+	s, token := merging(t, rdb), NewToken()
+	s.primary.merger.oneServer.Store(true) // as if the check had missed the second shard
+	here, there := at(slots.KeyIn(0)), at(slots.KeyIn(1))
+	do(t, s, s.LeaseNew(here, token), s.LeaseNew(there, token))
+	do(t, s, Fill(here, token, []byte("old"), time.Hour), Fill(there, token, []byte("old"), time.Hour))
+	if rdb.Del(t.Context(), there.Key); first.Client().Exists(t.Context(), there.Key).Val() != 1 {
+		t.Fatal("the value did not escape its delete")
+	}
+	for _, op := range do(t, s, s.LeaseNew(here, token), s.LeaseNew(there, token), s.Lease(there, token, nil), reader.Read(there.Key)) {
+		if len(op.Value()) > 0 {
+			t.Errorf("got %v", op.cmd)
+		}
+	}
+}
+
 func TestMergingStopsAtARefusalAndResumesAfterTheNextCheck(t *testing.T) {
 	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
 	s := merging(t, server.Client())
 	s.primary.merger.oneServer.Store(true) // as if it had had no shards at the check
-	for _, op := range do(t, s, s.Lease(at("n:a"), NewToken(), nil), s.Lease(at("n:b"), NewToken(), nil)) {
+	for _, op := range do(t, s, s.LeaseNew(at("n:a"), NewToken()), s.LeaseNew(at("n:b"), NewToken())) {
 		if op.Grant() == Granted || !redis.HasErrorPrefix(op.Err(), "CROSSSLOT") {
 			t.Errorf("a refused lease gave %v", op.cmd)
 		}

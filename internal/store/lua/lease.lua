@@ -3,7 +3,9 @@
 --   KEYS  entries
 --   ARGV  for each: version, token, lease ms, first 32 bytes of the value the caller rejected
 -- Returns for each the value, or 1 (granted), 3 (a writer has it) or 2 + 4n (a loader
--- has it, whose token starts with n).
+-- has it, whose token starts with n). Of several entries, one that exists gives -1 and is
+-- not read: its value may be large, or a proxy may have run the script on a shard that the
+-- entry's deletes do not reach.
 -- A lease is a 16-character token, a letter, and the millisecond at which it ends.
 -- The letter is L for a loader, A for a loader that is awaited, or W for a writer.
 local time = redis.call('TIME')
@@ -16,6 +18,7 @@ local function forEntry(entry, version, token, ms, rejected)
     redis.call('DEL', entry)
     fields = 0
   end
+  if fields > 0 and #KEYS > 1 then return -1 end
   local value, lease
   if fields > 0 then value, lease = unpack(redis.call('HMGET', entry, 'v' .. version, field)) end
   if value and string.sub(value, 1, 32) ~= rejected then return value end
@@ -29,7 +32,7 @@ local function forEntry(entry, version, token, ms, rejected)
 
   -- A key that stays hot would otherwise keep the values of every past release.
   if fields > 8 and not value then redis.call('DEL', entry) end
-  redis.call('HSET', entry, field, string.format('%sL%d', token, now + ms))
+  redis.call('HSET', entry, field, string.format('%sL%.0f', token, now + ms))
   if fields == 0 or redis.call('PTTL', entry) < tonumber(ms) then redis.call('PEXPIRE', entry, ms) end
   return 1
 end
