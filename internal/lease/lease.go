@@ -35,7 +35,7 @@ type Lease struct {
 	Outcome Outcome
 	Held    bool
 
-	asked   bool   // once, so the entry is likely to exist
+	asked   bool   // a later request expects the entry to exist
 	token   string // set while it may hold the lease
 	holder  int64  // the last that it found holding the lease
 	holders int

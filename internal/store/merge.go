@@ -17,7 +17,7 @@ import (
 const shardChecks = 64
 
 // A merger sends the leases of a batch as one script, and its fills as another, which
-// takes a third off what a miss costs Redis.
+// makes concurrent misses about a tenth faster.
 //
 // That needs all keys on one server, and a proxy can hide shards. It then refuses such a
 // script, or runs it where its first key lives. So the merger checks first, and again

@@ -75,6 +75,7 @@ func TestAMergedScriptHasUpTo64KeysAnd16KiB(t *testing.T) {
 func TestAReleaseDoesNotOvertakeItsLease(t *testing.T) {
 	server, token := testserver.StartRedis(t), NewToken()
 	s := merging(t, server.Client())
+	do(t, s, Release(at("n:a"), token)) // or Redis would not know the script, which would then come last anyway
 	do(t, s, s.LeaseNew(at("n:a"), token), s.LeaseNew(at("n:b"), token), Release(at("n:a"), token))
 	if server.Client().Exists(t.Context(), "n:a").Val() != 0 {
 		t.Error("the lease is still held")
