@@ -79,13 +79,14 @@ func Start(cfg Config) *Node {
 		n.Update(func(v *view.View) { v.SyncedAt = clock.Never })
 		return n
 	}
+	ctx, cancel := context.WithTimeout(life, 2*cfg.Store.Patience())
+	defer cancel()
+	cfg.Store.Discover(ctx)
 	n.workers.Go(n.Probe)
 	n.workers.Go(n.Tail)
 	n.workers.Go(n.Witnesses.Run)
 	n.workers.Go(n.Wakes.Run)
 	n.workers.Go(n.Publisher.RetryForever)
-	ctx, cancel := context.WithTimeout(life, 2*cfg.Store.Patience())
-	defer cancel()
 	_ = n.Sync(ctx) // a failure is logged, and Probe keeps trying
 	return n
 }

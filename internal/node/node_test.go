@@ -34,3 +34,18 @@ func TestCloseObeysItsContextWhileWitnessesAreOnTheirWay(t *testing.T) {
 		t.Error("the Node is still open")
 	}
 }
+
+func TestStartDoesNotDependOnTheFirstSeedThatItAsks(t *testing.T) {
+	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
+	proxy := testserver.StartProxy(t, server.Addr())
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{proxy.Addr()}, ReadTimeout: time.Minute, ContextTimeoutEnabled: true})
+	defer proxy.Hold(testserver.Contains("shards")).Release()
+	n := Start(Config{
+		Store:  store.New(store.Config{Primary: rdb, Owned: true, Namespace: "n", Timeout: 10 * time.Second}),
+		MaxLag: time.Hour, Timeout: 10 * time.Second, Marks: 8, MaxPending: 8, Logger: slog.New(slog.DiscardHandler),
+	})
+	t.Cleanup(func() { n.Close(t.Context()) })
+	if v := n.View(); !v.Usable(n.Clock.Now()) {
+		t.Errorf("Start returned without Redis: %v", v.Failure)
+	}
+}
