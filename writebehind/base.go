@@ -176,6 +176,9 @@ const flushPoll = 10 * time.Millisecond
 func (b *base[K, V, R]) flush(ctx context.Context) error {
 	reported := b.health.reportedLosses.Load()
 	err := b.awaitFlushed(ctx)
+	if err == nil && b.node.Store() != nil {
+		err = b.wrap(b.flusher.awaitClaim(ctx))
+	}
 	if losses := b.health.losses.Load(); losses > reported {
 		b.health.reportedLosses.Store(losses)
 		err = errors.Join(err, b.wrap(ErrLost))

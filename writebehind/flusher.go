@@ -24,6 +24,7 @@ import (
 type flusherState struct {
 	woken, flushWanted chan struct{} // each has room for one signal
 	stopping, stopped  chan struct{}
+	claiming           chan struct{}      // holds one element while a claim is under way
 	abort              context.CancelFunc // ends the sink's context
 
 	upTo    atomic.Int64          // writes up to this tick do not wait for Interval
@@ -48,6 +49,21 @@ func (f *flusherState) flushNow(tick int64) {
 		old = f.upTo.Load()
 	}
 	signal(f.flushWanted)
+}
+
+// awaitClaim returns once the reply to a claim under way has been read. Without it:
+//
+//	flusher: its claim finds records gone, and repairs the journal
+//	Flush:   finds the journal sound and empty, and returns nil
+//	flusher: reads the reply, and notes the loss
+func (f *flusherState) awaitClaim(ctx context.Context) error {
+	select {
+	case f.claiming <- struct{}{}:
+		<-f.claiming
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // stop lets a batch under way finish, unless ctx ends first.
@@ -100,7 +116,7 @@ func (b *base[K, V, R]) startFlusher() {
 	f := &b.flusher
 	f.woken, f.flushWanted = make(chan struct{}, 1), make(chan struct{}, 1)
 	f.stopping, f.stopped = make(chan struct{}), make(chan struct{})
-	f.warn.Interval = time.Minute
+	f.claiming, f.warn.Interval = make(chan struct{}, 1), time.Minute
 	var ctx context.Context
 	ctx, f.abort = context.WithCancel(context.Background())
 	go func() {
@@ -144,7 +160,9 @@ func (b *base[K, V, R]) step(ctx context.Context, l *backOffs) time.Duration {
 	if want.Fresh && b.flusher.full.Swap(false) {
 		want.UpTo = math.MaxInt64
 	}
+	b.flusher.claiming <- struct{}{}
 	batch, err := b.journal.Claim(ctx, want)
+	<-b.flusher.claiming
 	b.clearAfterLoss(ctx)
 	b.health.noteClaim(batch, err, b.node.Clock.Now())
 	if err != nil {

@@ -116,6 +116,25 @@ func TestAnotherInstanceReportsRecordsThatAreListedAndGone(t *testing.T) {
 	wantError(t, db.counter(t, open(t, server.URL()), counterOptions{Interval: never}).Flush(ctx), writebehind.ErrLost)
 }
 
+func TestFlushWaitsForTheClaimThatFoundALoss(t *testing.T) {
+	t.Parallel()
+	server, db, ctx := testserver.StartRedis(t), newTable(), patient(t)
+	writer := open(t, server.URL())
+	written := db.counter(t, writer, counterOptions{Interval: never})
+	check(t, errors.Join(written.Add(ctx, "a", 1), written.Flush(ctx))) // Redis now knows the claim's script
+	check(t, errors.Join(written.Add(ctx, "a", 1), writer.Close(ctx), server.Client().Del(ctx, viewsKey).Err()))
+
+	proxy := testserver.StartProxy(t, server.Addr())
+	claim := proxy.HoldReply(testserver.Contains("evalsha", viewsKey))
+	views := db.counter(t, open(t, "redis://"+proxy.Addr()), counterOptions{Interval: never})
+	<-claim.Reached()
+	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	defer cancel()
+	wantError(t, views.Flush(brief), context.DeadlineExceeded)
+	claim.Release()
+	wantError(t, views.Flush(ctx), writebehind.ErrLost)
+}
+
 func TestALostPutIsNoLongerRead(t *testing.T) {
 	t.Parallel()
 	server, db, ctx := testserver.StartRedis(t), newTable(), patient(t)
