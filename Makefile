@@ -20,7 +20,7 @@ build:
 FAULT_RUNS := 'ReadBreaksAPromise'
 test: test-deps
 	$(call in-modules,$(GOTEST) -skip $(FAULT_RUNS) ./...)
-	$(GOTEST) -run $(FAULT_RUNS) ./internal/checker
+	$(GOTEST) -run $(FAULT_RUNS) ./internal/testing/faultcheck
 
 test-deps:
 	@scripts/install-test-deps
@@ -29,7 +29,7 @@ test-deps:
 # make test-servers POSTGRESQL=postgresql=16 REDIS=valkey-server
 POSTGRESQL      ?= postgresql=18
 REDIS           ?= redis-server=8
-SERVER_PACKAGES ?= . ./larderpg ./lock ./outbox ./writebehind ./internal/deployments ./internal/pgcheck ./internal/pgfollow ./internal/pgplan
+SERVER_PACKAGES ?= . ./larderpg ./lock ./outbox ./writebehind ./internal/testing/deployments ./internal/testing/sqlcheck ./internal/postgres/pgfollow ./internal/postgres/pgplan
 test-servers: test-deps
 	scripts/with-servers $(POSTGRESQL) $(REDIS) $(GOTEST) -count 1 $(SERVER_PACKAGES)
 
@@ -49,12 +49,12 @@ demo-postgres: test-deps
 # Prints the manual's table of events and loads. For some rows: make events EVENTS='Backup|Shard'.
 EVENTS ?= .
 events: test-deps
-	cd internal/events && go test -full -timeout 20m -run '$(EVENTS)' -skip 'Release|Noticed'
+	cd internal/testing/events && go test -full -timeout 20m -run '$(EVENTS)' -skip 'Release|Noticed'
 
 soak: test-deps
-	go test ./internal/checker -run TestSoak -soak -timeout 60m -v $(SOAKFLAGS)
-	go test ./internal/pgcheck -soak -plant -timeout 60m -v
-	scripts/with-servers $(POSTGRESQL) $(REDIS) go test ./internal/pgcheck -soak -timeout 60m -v
+	go test ./internal/testing/faultcheck -run TestSoak -soak -timeout 60m -v $(SOAKFLAGS)
+	go test ./internal/testing/sqlcheck -soak -plant -timeout 60m -v
+	scripts/with-servers $(POSTGRESQL) $(REDIS) go test ./internal/testing/sqlcheck -soak -timeout 60m -v
 
 # Checks the protocol's spin models, with every guard and without each.
 model: test-deps
@@ -75,7 +75,7 @@ bench-shop:
 
 # Adds new exported names and flags to the listings in api/.
 api:
-	go test ./internal/release ./cmd/larder -run Listing -extend-listing
+	go test ./internal/testing/doccheck ./cmd/larder -run Listing -extend-listing
 
 dist:
 	@scripts/dist

@@ -15,9 +15,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/tally"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestARefreshRunsUnderItsOwnRequestsValues(t *testing.T) {
@@ -39,7 +38,7 @@ func TestARefreshRunsUnderItsOwnRequestsValues(t *testing.T) {
 
 func TestCountingARequestInsideALoaderKeepsItsDependencies(t *testing.T) {
 	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
-		db, reads := newSource(map[string]int{"k": 1}), new(tally.Tally)
+		db, reads := newSource(map[string]int{"k": 1}), new(scope.Tally)
 		inner := db.cache(t, client, options{})
 		outer := newCache(t, client, "outer", func(ctx context.Context, key string) (int, error) {
 			return inner.Get(scope.With(ctx, func(c *scope.Context) { c.Tally = reads }), key)

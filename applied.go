@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // maxUnheard is how many Refs wait for a slow Hooks.Applied before they become a gap.

@@ -4,11 +4,11 @@ import (
 	"context"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/shape"
-	"github.com/larder-cache/larder/internal/view"
+	"github.com/larder-cache/larder/internal/coherence/view"
+	"github.com/larder-cache/larder/internal/format/gotype"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/load"
 	"github.com/larder-cache/larder/internal/work"
 )
 
@@ -71,7 +71,7 @@ func (j *job[K, V]) differsFromSource(e *entry.Entry[V]) (field string, differs 
 	case r.Entry.NotFound || e.NotFound:
 		return "", r.Entry.NotFound != e.NotFound
 	}
-	return shape.Difference(e.Value, r.Entry.Value)
+	return gotype.Difference(e.Value, r.Entry.Value)
 }
 
 func (j *job[K, V]) reportMismatch(event MismatchEvent) {

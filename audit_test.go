@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func reportingTo(found chan<- larder.MismatchEvent, cfg larder.Config) larder.Config {

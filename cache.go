@@ -14,18 +14,18 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/keys"
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/local"
-	"github.com/larder-cache/larder/internal/marks"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/remote"
-	"github.com/larder-cache/larder/internal/shape"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/view"
+	"github.com/larder-cache/larder/internal/coherence/marks"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/coherence/view"
+	"github.com/larder-cache/larder/internal/format/gotype"
+	"github.com/larder-cache/larder/internal/format/keys"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/read/local"
+	"github.com/larder-cache/larder/internal/read/remote"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Cache reads values of one kind through the process and Redis. It is safe for
@@ -121,7 +121,7 @@ func (c *Cache[K, V]) versionIn(v *view.View) *version {
 	if known := c.version.Load(); known != nil && known.tracking == v.Tracking {
 		return known
 	}
-	parts := []string{c.opts.Version, c.opts.Codec.Name, c.keys.Shape(), shape.Of(reflect.TypeFor[V]()), fmt.Sprint(c.node.Sealer().Encrypts())}
+	parts := []string{c.opts.Version, c.opts.Codec.Name, c.keys.Shape(), gotype.Of(reflect.TypeFor[V]()), fmt.Sprint(c.node.Sealer().Encrypts())}
 	sum := sha256.Sum256(ref.AppendList(nil, append(parts, strings.Fields(v.Tracking)...)))
 	text := base64.RawURLEncoding.EncodeToString(sum[:6])
 	known := &version{v.Tracking, text, store.NewReader(text)}

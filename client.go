@@ -12,11 +12,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/cycle"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/redisurl"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/turn"
+	"github.com/larder-cache/larder/internal/read/turn"
+	"github.com/larder-cache/larder/internal/redis/connect"
+	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/work"
 )
 
@@ -65,7 +65,7 @@ func Open(url string, cfg Config) (*Client, error) {
 	if url == "" {
 		return start(cfg, nil)
 	}
-	target, err := redisurl.Parse(url)
+	target, err := connect.Parse(url)
 	if err != nil {
 		return nil, fmt.Errorf("larder: %w", err)
 	}
@@ -73,7 +73,7 @@ func Open(url string, cfg Config) (*Client, error) {
 		return nil, errors.New("larder: Config.ReadReplicas needs a Sentinel or Cluster URL")
 	}
 	return start(cfg, func() store.Config {
-		settings := redisurl.Settings{TLS: cfg.TLS, Credentials: cfg.Credentials, Timeout: max(cfg.Timeout, time.Second), Traffic: new(redisurl.Traffic)}
+		settings := connect.Settings{TLS: cfg.TLS, Credentials: cfg.Credentials, Timeout: max(cfg.Timeout, time.Second), Traffic: new(connect.Traffic)}
 		clients := store.Config{Primary: target.Open(settings), Owned: true, Traffic: settings.Traffic}
 		if settings.ReadReplicas = cfg.ReadReplicas; cfg.ReadReplicas {
 			clients.Replicas = target.Open(settings)

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"reflect"
 
-	"github.com/larder-cache/larder/internal/load"
+	"github.com/larder-cache/larder/internal/read/load"
 )
 
 // Codec turns values into bytes and back. Both functions are given a pointer to

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/seal"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // Config configures a Client. The zero Config works.
@@ -115,15 +115,15 @@ func (cfg Config) withDefaults() (Config, error) {
 
 // forNode returns the node's settings, but for its store.
 func (cfg Config) forNode() (node.Config, error) {
-	keys := make([]seal.Key, len(cfg.EncryptionKeys))
+	keys := make([]envelope.Key, len(cfg.EncryptionKeys))
 	for i, key := range cfg.EncryptionKeys {
-		keys[i] = seal.Key(key)
+		keys[i] = envelope.Key(key)
 	}
-	sealer, err := seal.New(keys, cfg.CompressAbove)
+	sealer, err := envelope.NewSealer(keys, cfg.CompressAbove)
 	if err != nil {
 		return node.Config{}, fmt.Errorf("larder: Config.EncryptionKeys: %w", err)
 	}
-	hider, err := seal.NewHider(cfg.IDSecret)
+	hider, err := envelope.NewHider(cfg.IDSecret)
 	if err != nil {
 		return node.Config{}, fmt.Errorf("larder: Config.IDSecret: %w", err)
 	}

@@ -3,8 +3,8 @@ package larder
 import (
 	"errors"
 
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
 )
 
 // deliver does what follows from an answer, and returns it to the caller.

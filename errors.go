@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/publish"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/turn"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/coherence/publish"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/read/turn"
 )
 
 var (

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestTTLsSpreadByATenthEitherWay(t *testing.T) {

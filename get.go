@@ -5,10 +5,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Get returns the value for key from the process, from Redis or from the loader.

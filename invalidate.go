@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Invalidate outdates what refs name, up to 100,000 of them. Call it after the

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var errSource = errors.New("the database is down")

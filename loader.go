@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/keys"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/scope"
+	"github.com/larder-cache/larder/internal/format/keys"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // DependsOn makes an invalidation of any of refs invalidate the entry that is

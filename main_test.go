@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/larder-cache/larder/internal/flight"
+	"github.com/larder-cache/larder/internal/read/flight"
 )
 
 // GetMany is Get for up to 10,000 keys. It reads those that the process lacks

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // batches records the calls of a LoadMany.

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/larder-cache/larder/internal/breaker"
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
+	"github.com/larder-cache/larder/internal/coherence/breaker"
+	"github.com/larder-cache/larder/internal/coherence/view"
 	"github.com/larder-cache/larder/internal/lease"
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/turn"
-	"github.com/larder-cache/larder/internal/view"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/read/turn"
+	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/work"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var modelSeeds = flag.Uint64("model-seeds", 12, "how many seeds the model test runs")

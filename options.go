@@ -11,10 +11,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/keys"
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/format/keys"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Tier says where a cache keeps its entries. On a Client without Redis, every

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var tagged = options{Tags: func(string, int) []string { return []string{"all"} }}

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/view"
+	"github.com/larder-cache/larder/internal/coherence/view"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/work"
 )
 

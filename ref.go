@@ -3,8 +3,8 @@ package larder
 import (
 	"fmt"
 
-	"github.com/larder-cache/larder/internal/keys"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/keys"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // A Ref names what to invalidate. Its text is what SQL and the larder command

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/turn"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/turn"
 	"github.com/larder-cache/larder/internal/work"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Stats is a snapshot of a Client. Counts run from when it was opened. In JSON,

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/scope"
-	origin "github.com/larder-cache/larder/internal/source"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	origin "github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // A tracking is a process whose cache rests on a source that the test drives.

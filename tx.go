@@ -3,8 +3,7 @@ package larder
 import (
 	"context"
 
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/txn"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // An Outcome is how a database transaction ended.
@@ -20,7 +19,7 @@ const (
 )
 
 // A Tx is the scope of one of the application's database transactions.
-type Tx struct{ tx *txn.Tx }
+type Tx struct{ tx *scope.Tx }
 
 // BeginTx marks a context as being inside a database transaction, for every Client.
 // Call End once the transaction has ended.
@@ -31,7 +30,7 @@ type Tx struct{ tx *txn.Tx }
 func BeginTx(ctx context.Context) (context.Context, *Tx) {
 	t := new(Tx)
 	return scope.With(ctx, func(c *scope.Context) {
-		c.Tx = txn.Begin(c.Tx)
+		c.Tx = scope.BeginTx(c.Tx)
 		t.tx = c.Tx
 	}), t
 }

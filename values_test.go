@@ -16,7 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // throughTiers returns value as the loader's caller, a local hit and a hit in

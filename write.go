@@ -4,13 +4,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/larder-cache/larder/internal/breaker"
-	"github.com/larder-cache/larder/internal/entry"
-	"github.com/larder-cache/larder/internal/envelope"
-	"github.com/larder-cache/larder/internal/flight"
-	"github.com/larder-cache/larder/internal/load"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/coherence/breaker"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/read/entry"
+	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/work"
 )
 

@@ -6,10 +6,9 @@ import (
 	"testing"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/slots"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/redis/store"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // usedCache returns a cache that has seen its loader add nothing, so that Write stores.
@@ -180,7 +179,7 @@ func TestAWrittenEntryIsNotTrustedWhereADeleteWasLostDuringItsCommit(t *testing.
 	cache, other := db.usedCache(t, open(t, server.URL(), calm), options{}), node.Of(open(t, server.URL(), calm))
 	writeValue(t, db, cache, 1, nothing, func() {
 		db.set("k", 2) // by a writer that could not reach the key's shard, and so left the lease
-		must(t, errorOf(other.Store().Publish(t.Context(), []string{store.LossRef(slots.Set{{Last: slots.Count - 1}})}, nil, 0)))
+		must(t, errorOf(other.Store().Publish(t.Context(), []string{store.LossRef(store.SlotSet{{Last: store.SlotCount - 1}})}, nil, 0)))
 	})
 	wantGet(t, cache, "k", 2)
 }

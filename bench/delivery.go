@@ -3,7 +3,7 @@ package main
 import (
 	"time"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func deliveryRow() experiment {

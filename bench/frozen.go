@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func frozenRow() experiment {

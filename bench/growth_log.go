@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func logRows() []experiment {

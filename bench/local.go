@@ -13,7 +13,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func memoryRow() experiment {

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/larder-cache/larder/internal/testserver"
+import "github.com/larder-cache/larder/internal/testing/testserver"
 
 // A scope owns servers and clients until it ends.
 type scope struct{ *testserver.Scope }

@@ -11,8 +11,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
 const (

@@ -15,10 +15,9 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/querystats"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var screenshots = flag.String("screenshots", "", "save pictures of the status page in this directory")
@@ -94,15 +93,15 @@ func trackSomeQueries(m *Monitor) {
 	insight.Of(n).Trackers.Add("main", func() insight.Tracker {
 		return insight.Tracker{Name: "main", Leading: true, Lag: 80 * time.Millisecond, CommitLag: time.Second, Changes: 912}
 	})
-	table := querystats.Of(n)
-	run := func(times int, sql, reason string, uses ...*querystats.Use) {
+	table := insight.QueriesOf(n)
+	run := func(times int, sql, reason string, uses ...*insight.Use) {
 		for range times {
-			table.Add(querystats.Run{Source: "main", Cache: "product", SQL: sql, Uses: uses, Reason: reason})
+			table.Add(insight.Run{Source: "main", Cache: "product", SQL: sql, Uses: uses, Reason: reason})
 		}
 	}
 	run(60, `SELECT id, name, "<img src=/stolen>" FROM products WHERE id = ?`, "",
-		&querystats.Use{Text: "products where id matches, reading name, <img src=/stolen>", Groups: []string{"products"}})
-	run(850, "SELECT count(*) FROM orders", "", &querystats.Use{Text: "orders, any row", Wide: true, Groups: []string{"orders"}})
+		&insight.Use{Text: "products where id matches, reading name, <img src=/stolen>", Groups: []string{"products"}})
+	run(850, "SELECT count(*) FROM orders", "", &insight.Use{Text: "orders, any row", Wide: true, Groups: []string{"orders"}})
 	run(200, "SELECT price_of(?)", "it calls the function price_of, whose reads are hidden")
 	for group, times := range map[string]int{"products": 12, "orders": 900} {
 		for range times {

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/scope"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // An exchange is one request's read of one entry. It is the context of that read,

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // Longer targets and hosts are hashed, to keep a key within its limit.

@@ -13,9 +13,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/querystats"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
 // maxIntervals is how many intervals the history holds.
@@ -48,12 +47,12 @@ type sample struct {
 	larder.Stats
 	trackers []insight.Tracker
 	journals []insight.Journal
-	queries  querystats.Totals
+	queries  insight.QueryTotals
 }
 
 func (m *Monitor) sampleAt(at time.Time) sample {
 	n := node.Of(m.client)
-	return sample{at, m.client.Stats(), insight.Of(n).Trackers.Read(), insight.Of(n).Journals.Read(), querystats.Of(n).Totals()}
+	return sample{at, m.client.Stats(), insight.Of(n).Trackers.Read(), insight.Of(n).Journals.Read(), insight.QueriesOf(n).Totals()}
 }
 
 // New returns a Monitor, which samples the client's statistics until the client

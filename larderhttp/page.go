@@ -13,9 +13,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/querystats"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
 //go:embed page.html
@@ -34,19 +33,19 @@ var pageTemplate = sync.OnceValues(func() (*template.Template, error) {
 
 // status is the JSON.
 type status struct {
-	Time     time.Time          `json:"time"`
-	Problems []problem          `json:"problems"`
-	Stats    larder.Stats       `json:"stats"`
-	Routes   []RouteStats       `json:"routes"`
-	History  []point            `json:"history"`
-	Trackers []insight.Tracker  `json:"trackers"`
-	Queries  []querystats.Query `json:"queries"`
+	Time     time.Time         `json:"time"`
+	Problems []problem         `json:"problems"`
+	Stats    larder.Stats      `json:"stats"`
+	Routes   []RouteStats      `json:"routes"`
+	History  []point           `json:"history"`
+	Trackers []insight.Tracker `json:"trackers"`
+	Queries  []insight.Query   `json:"queries"`
 }
 
 func (m *Monitor) status() status {
 	n, now := node.Of(m.client), m.sampleAt(time.Now())
 	d := diagnosis{now: now, before: m.sampleBefore(now.at.Add(-lately)), maxLag: n.MaxLag(), redis: redisStateOf(n)}
-	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, querystats.Of(n).Queries()}
+	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(n).Queries()}
 }
 
 // StatusPage returns a read-only page about this process's caches, routes and

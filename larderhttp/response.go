@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // A response is the value of an entry. It never changes once it is made.

@@ -11,8 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/tally"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 const (
@@ -30,7 +29,7 @@ const (
 // route is lost if something in between copies the request.
 func (m *Monitor) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		reads := new(tally.Tally)
+		reads := new(scope.Tally)
 		ctx := scope.With(r.Context(), func(c *scope.Context) { c.Tally = reads })
 		inner, began := r.WithContext(ctx), time.Now()
 		defer func() {
@@ -127,7 +126,7 @@ type route struct {
 	latencies    [buckets]atomic.Int64
 }
 
-func (r *route) add(took time.Duration, reads *tally.Tally) {
+func (r *route) add(took time.Duration, reads *scope.Tally) {
 	r.hits.Add(reads.Hits.Load())
 	r.misses.Add(reads.Misses.Load())
 	r.micros.Add(took.Round(time.Microsecond).Microseconds())

@@ -20,8 +20,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/tally"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // Since no test stops a Monitor, this also shows that closing the client does.
@@ -167,7 +167,7 @@ func TestPercentilesAreRightToWithinATenth(t *testing.T) {
 		var r route
 		var sum int64
 		for _, took := range latencies {
-			r.add(time.Duration(took), new(tally.Tally))
+			r.add(time.Duration(took), new(scope.Tally))
 			sum += took
 		}
 		slices.Sort(latencies)

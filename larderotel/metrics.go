@@ -15,7 +15,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/metrics"
+	"github.com/larder-cache/larder/internal/observe/metrics"
 )
 
 const scope = "github.com/larder-cache/larder/larderotel"

@@ -11,11 +11,11 @@ import (
 	"github.com/jackc/pgx/v5/multitracer"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/pgfollow"
-	"github.com/larder-cache/larder/internal/querystats"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/source"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // Attach makes connections opened from config report to the Tracker: what a
@@ -57,7 +57,7 @@ type tracer struct {
 
 	statements *statements
 	writers    atomic.Pointer[writers]
-	stats      *querystats.Table
+	stats      *insight.QueryTable
 	taps       taps
 	dropped    droppedContexts
 	byHand     byHand
@@ -67,7 +67,7 @@ type tracer struct {
 }
 
 func newTracer(n *node.Node, f *pgfollow.Follower, name string, config *pgx.ConnConfig) *tracer {
-	t := &tracer{node: n, follower: f, source: f.Source(), name: name, statements: newStatements(), stats: querystats.Of(n), byHand: byHand{config: config, turn: make(chan struct{}, 1)}}
+	t := &tracer{node: n, follower: f, source: f.Source(), name: name, statements: newStatements(), stats: insight.QueriesOf(n), byHand: byHand{config: config, turn: make(chan struct{}, 1)}}
 	t.key = fmt.Sprintf("larder %p", t)
 	prefix, stats := t.source.Ref("", ""), t.stats
 	t.source.OnRefs(func(refs []string) {

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/pgfollow"
-	"github.com/larder-cache/larder/internal/pgurl"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/postgres/pgurl"
 )
 
 // Config configures a [Tracker]. The zero Config is ready to use.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/larder-cache/larder/internal/scope"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // options change how a loader's queries are tracked.

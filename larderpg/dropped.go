@@ -5,7 +5,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // droppedContexts warns of a loader that runs SQL with a context other than the
@@ -21,7 +21,7 @@ func (d *droppedContexts) check(n *node.Node, st *statement) {
 	frames := runtime.CallersFrames(stack[:runtime.Callers(0, stack[:])])
 	for {
 		frame, more := frames.Next()
-		if strings.HasSuffix(frame.Function, "larder/internal/scope.(*Scope).Run") {
+		if strings.HasSuffix(frame.Function, "larder/internal/read/scope.(*Scope).Run") {
 			if !d.warned.Swap(true) {
 				n.Logger().Warn("larder: a loader ran SQL without the context that it was given, so no write will end its entry", "query", st.shown())
 			}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/larder-cache/larder/internal/pginstall"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 )
 
 // DB is a *pgxpool.Pool or a *pgx.Conn.

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/pgfollow"
-	"github.com/larder-cache/larder/internal/pgshape"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
 // A query is a statement with its arguments.

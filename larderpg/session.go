@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/pgplan"
-	"github.com/larder-cache/larder/internal/pgtext"
-	"github.com/larder-cache/larder/internal/scope"
+	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // A session is what is known of one connection. Like the connection, it serves

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/querystats"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/larderpg"
 )
 
@@ -161,4 +161,4 @@ func (s *shop) expect(key string, load loader, harmless, ending []string) {
 	}
 }
 
-func (s *shop) queries() []querystats.Query { return querystats.Of(node.Of(s.client)).Queries() }
+func (s *shop) queries() []insight.Query { return insight.QueriesOf(node.Of(s.client)).Queries() }

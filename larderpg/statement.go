@@ -6,8 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/larder-cache/larder/internal/pgplan"
-	"github.com/larder-cache/larder/internal/pgtext"
+	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
 const (

@@ -8,10 +8,10 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/pgplan"
-	"github.com/larder-cache/larder/internal/pgshape"
-	"github.com/larder-cache/larder/internal/querystats"
-	"github.com/larder-cache/larder/internal/scope"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // spareDependencies is how many of an entry's dependencies values leave free, for
@@ -174,11 +174,11 @@ func (r *reading) refuse(reason error) {
 }
 
 func (r *reading) count(dependencies []pgplan.Dependency, reason string) (firstRefusal bool) {
-	uses := make([]*querystats.Use, len(dependencies))
+	uses := make([]*insight.Use, len(dependencies))
 	for i, d := range dependencies {
 		uses[i] = &d.Way.Use
 	}
-	return r.stats.Add(querystats.Run{Source: r.name, SQL: r.statement.shown(), Cache: r.load.Cache(), Uses: uses, Reason: reason})
+	return r.stats.Add(insight.Run{Source: r.name, SQL: r.statement.shown(), Cache: r.load.Cache(), Uses: uses, Reason: reason})
 }
 
 func (r *reading) canNarrow() bool {

@@ -17,9 +17,9 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/querystats"
-	"github.com/larder-cache/larder/internal/scope"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/read/scope"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
 )
 
@@ -176,7 +176,7 @@ func TestWhatIsNotStoredIsAnsweredAndLoggedOnceWithoutValues(t *testing.T) {
 				t.Errorf("%s was stored", sql)
 			}
 		}
-		if !slices.ContainsFunc(s.queries(), func(q querystats.Query) bool { return q.NotStored == 2 && strings.Contains(q.Reason, reason) }) {
+		if !slices.ContainsFunc(s.queries(), func(q insight.Query) bool { return q.NotStored == 2 && strings.Contains(q.Reason, reason) }) {
 			t.Errorf("%s: no reason has %q in %+v", sql, reason, s.queries())
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"sync"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/pgfollow"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 )
 
 // A Tracker keeps a Client's entries right for one database. It is safe for concurrent use.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // warnIfUnused warns once if the client's caches load while the Tracker has been given

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/larder-cache/larder/internal/pgtext"
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
 // writers lists the functions through which a SELECT could write, or change a setting.

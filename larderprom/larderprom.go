@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/metrics"
+	"github.com/larder-cache/larder/internal/observe/metrics"
 )
 
 // Config says which backlogs a scrape reads. With the zero Config it does no I/O.

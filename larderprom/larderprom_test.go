@@ -21,10 +21,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/querystats"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderprom"
 	"github.com/larder-cache/larder/outbox"
 	"github.com/larder-cache/larder/writebehind"
@@ -114,7 +113,7 @@ func TestEachTrackedDatabaseHasItsSeries(t *testing.T) {
 	collector := must(larderprom.NewCollector(client, larderprom.Config{}))
 	addTracker(client, insight.Tracker{Name: "main", CommitLag: time.Second})
 	for _, reason := range []string{"", "", "it calls a function"} {
-		querystats.Of(node.Of(client)).Add(querystats.Run{Source: "main", SQL: "SELECT f()", Reason: reason})
+		insight.QueriesOf(node.Of(client)).Add(insight.Run{Source: "main", SQL: "SELECT f()", Reason: reason})
 	}
 	addTracker(client, insight.Tracker{Name: "old", CommitLag: time.Second, Lag: time.Minute})
 	const main, old = `{database="main",larder_namespace="shop"} `, `{database="old",larder_namespace="shop"} `

@@ -24,7 +24,7 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // patience bounds each wait. It is well above the default LoadTimeout.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/lock"
 )
 

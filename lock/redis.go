@@ -11,9 +11,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/script"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // lateRequestAge is how long a request that got no answer is expected to be
@@ -24,9 +23,9 @@ const lateRequestAge = 2 * time.Minute
 var sources embed.FS
 
 var (
-	acquireScript = script.New(sources, "", "acquire.lua")
-	renewScript   = script.New(sources, "", "renew.lua")
-	releaseScript = script.New(sources, "", "release.lua")
+	acquireScript = store.NewScript(sources, "", "acquire.lua")
+	renewScript   = store.NewScript(sources, "", "renew.lua")
+	releaseScript = store.NewScript(sources, "", "release.lua")
 
 	errGone = fmt.Errorf("%w: Redis no longer has it; it expired, or was lost in a flush, an eviction or a failover", ErrLost)
 )
@@ -131,7 +130,7 @@ func isMigrating(err error) bool {
 }
 
 // runAsOwner runs a script that answers whether the claim held the lock.
-func (c *redisClaim) runAsOwner(ctx context.Context, lua *script.Script, keys []string, ttl time.Duration) error {
+func (c *redisClaim) runAsOwner(ctx context.Context, lua *store.Script, keys []string, ttl time.Duration) error {
 	reply, err := c.run(ctx, lua, keys, ttl.Milliseconds())
 	if err != nil {
 		return err
@@ -144,14 +143,14 @@ func (c *redisClaim) runAsOwner(ctx context.Context, lua *script.Script, keys []
 }
 
 // run runs a script whose arguments are the token and some numbers.
-func (c *redisClaim) run(ctx context.Context, lua *script.Script, keys []string, numbers ...int64) (*redis.Cmd, error) {
+func (c *redisClaim) run(ctx context.Context, lua *store.Script, keys []string, numbers ...int64) (*redis.Cmd, error) {
 	args := []any{c.token}
 	for _, n := range numbers {
 		args = append(args, n)
 	}
 	call := lua.Call(keys, args...)
 	err := c.locks.node.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error {
-		script.Run(ctx, rdb, call)
+		store.RunScripts(ctx, rdb, call)
 		return call.Err()
 	})
 	if err != nil {

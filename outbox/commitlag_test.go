@@ -9,10 +9,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/source"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/redis/store"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/outbox"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // convertSQL converts a list of hexadecimal texts to UTF-8. It leaves out those

@@ -7,7 +7,7 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 const (

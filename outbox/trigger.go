@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // A Trigger says what a change to a table invalidates. It needs a Cache with

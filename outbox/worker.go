@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/larder-cache/larder/internal/source"
+	"github.com/larder-cache/larder/internal/coherence/source"
 )
 
 // A worker is the state of one call of Run.

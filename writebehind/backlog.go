@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/node"
 )
 
 // Backlog is what one journal has yet to flush.

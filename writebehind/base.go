@@ -11,11 +11,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/insight"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/keys"
+	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/keys"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
 // base is what a Cache and a Counter have in common. V is what is cached, and R

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/format/gotype"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/shape"
 )
 
 // A Write is the last Put or Delete of one key, as the sink gets it.
@@ -87,7 +87,7 @@ func (c *Cache[K, V]) Put(ctx context.Context, key K, value V) error {
 // warns of the first field that has only changed its form.
 func (c *Cache[K, V]) checkKept(value, decoded V) error {
 	var lost []string
-	for _, change := range shape.Changes(value, decoded) {
+	for _, change := range gotype.Changes(value, decoded) {
 		field := cmp.Or(change.Path, "the value itself")
 		if change.Lost {
 			lost = append(lost, field)

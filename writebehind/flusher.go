@@ -16,8 +16,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/ref"
 )
 
 // flusherState is how other goroutines steer the one that flushes.

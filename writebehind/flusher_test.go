@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/writebehind"
 )
 

@@ -8,9 +8,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/insight"
+	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
 // health is what this process has seen go wrong with a journal.

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/writebehind"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/writebehind"
 )
 

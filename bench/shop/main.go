@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func main() {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
 )
 
 func newDeadLetterListCommand(s *settings) *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/doctor"
+	"github.com/larder-cache/larder/internal/observe/doctor"
 )
 
 func newDoctorCommand(s *settings) *cobra.Command {

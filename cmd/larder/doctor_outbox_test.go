@@ -5,8 +5,8 @@ import (
 	"testing"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/doctor"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/observe/doctor"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // relayedShop is newShop with a trigger, a cached product, and a relay that has caught up.

@@ -15,12 +15,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/doctor"
-	"github.com/larder-cache/larder/internal/envelope"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/seal"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/observe/doctor"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 const maxVariants = 100
@@ -206,7 +205,7 @@ func leaseHolder(lease string, now int64) string {
 }
 
 func (in *inspection) factsOf(e *envelope.Entry, at envelope.Place, size int) (*entryFacts, error) {
-	keyID, compressed, err := seal.Describe(e.Sealed)
+	keyID, compressed, err := envelope.Describe(e.Sealed)
 	if err != nil {
 		return nil, err
 	}
@@ -221,12 +220,12 @@ func (in *inspection) factsOf(e *envelope.Entry, at envelope.Place, size int) (*
 	}
 	sealer := node.Of(in.local).Sealer()
 	if keyID == "" { // a sealer with keys would refuse it
-		if sealer, err = seal.New(nil, 0); err != nil {
+		if sealer, err = envelope.NewSealer(nil, 0); err != nil {
 			return nil, err
 		}
 	}
 	switch f.payload, err = e.Payload(at, sealer); {
-	case errors.Is(err, seal.ErrUnknownKey):
+	case errors.Is(err, envelope.ErrUnknownKey):
 		in.valueErr = fmt.Errorf("a value is encrypted with key %s; add that to LARDER_ENCRYPTION_KEYS, as id:base64", keyID)
 	case err != nil:
 		in.valueErr = fmt.Errorf("a value cannot be read: %w; if it is encrypted, check the secret in LARDER_ENCRYPTION_KEYS", err)

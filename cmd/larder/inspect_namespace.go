@@ -6,11 +6,11 @@ import (
 	"fmt"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/doctor"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/redisurl"
-	"github.com/larder-cache/larder/internal/seal"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/observe/doctor"
+	"github.com/larder-cache/larder/internal/redis/connect"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // statusNoNamespace is the exit status when Redis has no log for the namespace.
@@ -29,7 +29,7 @@ func (s *settings) visit() (*visit, error) {
 	if url == "" {
 		return nil, errNoRedis
 	}
-	target, err := redisurl.Parse(url)
+	target, err := connect.Parse(url)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (s *settings) visit() (*visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	hider, err := seal.NewHider(config.IDSecret)
+	hider, err := envelope.NewHider(config.IDSecret)
 	if err != nil {
 		return nil, fmt.Errorf("LARDER_ID_SECRET: %w", err)
 	}
@@ -48,7 +48,7 @@ func (s *settings) visit() (*visit, error) {
 	return &visit{local: local, Namespace: doctor.Namespace{
 		Name: config.Namespace, Where: target.String(), Secret: hider.Fingerprint(),
 		Store: store.New(store.Config{
-			Primary: target.Open(redisurl.Settings{Timeout: config.Timeout}), Owned: true,
+			Primary: target.Open(connect.Settings{Timeout: config.Timeout}), Owned: true,
 			Namespace: config.Namespace, Secret: hider.Fingerprint(), Timeout: config.Timeout,
 		}),
 	}}, nil

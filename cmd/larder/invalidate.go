@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 var errNoRefs = errors.New("no Refs were given; pass them as arguments, with --file, or on stdin\n" +

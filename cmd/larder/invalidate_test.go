@@ -12,7 +12,7 @@ import (
 	xunicode "golang.org/x/text/encoding/unicode"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func (a shopApp) pipe(input string, args ...string) outcome {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/larder-cache/larder/internal/release"
+	"github.com/larder-cache/larder/internal/testing/doccheck"
 )
 
 func TestCommandsAndFlagsMatchTheirListing(t *testing.T) {
@@ -30,5 +30,5 @@ func TestCommandsAndFlagsMatchTheirListing(t *testing.T) {
 	root := newRootCommand()
 	root.InitDefaultVersionFlag()
 	list(root)
-	release.CheckListing(t, "../../api/cli.txt", lines)
+	doccheck.CheckListing(t, "../../api/cli.txt", lines)
 }

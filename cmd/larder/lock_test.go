@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // untilKilled is a script that reports that it runs, and goes on running.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 const shopSchema = `CREATE TABLE products (id bigint PRIMARY KEY, price int, weight float8, "categoryId" int);`

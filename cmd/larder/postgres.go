@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/pginstall"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 )
 
 func newPostgresCommand(s *settings) *cobra.Command {

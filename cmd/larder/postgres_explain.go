@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/pginstall"
-	"github.com/larder-cache/larder/internal/pgplan"
-	"github.com/larder-cache/larder/internal/pgtext"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
+	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
 // explanation is the output of --json.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/pgfollow"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 	"github.com/larder-cache/larder/larderpg"
 )
 

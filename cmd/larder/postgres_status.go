@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/pgfollow"
-	"github.com/larder-cache/larder/internal/pginstall"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 )
 
 // postgresReport is the output of --json.

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/larder-cache/larder/internal/pgurl"
+	"github.com/larder-cache/larder/internal/postgres/pgurl"
 )
 
 // openPool returns a pool that connects on first use, and that works through a

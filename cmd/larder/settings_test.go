@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/pgurl"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/postgres/pgurl"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestAMissingURLIsAnError(t *testing.T) {

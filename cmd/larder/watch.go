@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/doctor"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/observe/doctor"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // watchPause is how long watch rests after a failure, or a wake with nothing to read.

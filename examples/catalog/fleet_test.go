@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // A fleet is two instances that started together on an empty PostgreSQL and Redis.

@@ -11,7 +11,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/outbox"
 )
 

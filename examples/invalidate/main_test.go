@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestItPrintsTheOldPriceAndThenTheNew(t *testing.T) {

@@ -3,8 +3,8 @@ package journal
 import (
 	"errors"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 // Op is what a write does.

@@ -17,8 +17,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/ref"
 )
 
 var (

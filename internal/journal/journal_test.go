@@ -14,9 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/journal"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/node"
+	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // refusals start the replies by which Redis turns a script away, or our own scripts

@@ -11,9 +11,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/ref"
-	"github.com/larder-cache/larder/internal/script"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // format is the version of what is stored. lua/common.lua describes it.
@@ -181,7 +181,7 @@ func (j *Redis) remove(ctx context.Context, why string, records []Record) (int, 
 	return j.count(ctx, removeScript, args)
 }
 
-func (j *Redis) count(ctx context.Context, s *script.Script, args []any) (int, error) {
+func (j *Redis) count(ctx context.Context, s *store.Script, args []any) (int, error) {
 	cmd, err := j.run(ctx, s, 0, args...)
 	if err != nil {
 		return 0, err

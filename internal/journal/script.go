@@ -10,14 +10,14 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/script"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 //go:embed lua
 var sources embed.FS
 
-func lua(name, flags string) *script.Script {
-	return script.New(sources, "#!lua flags="+flags+"\n", "lua/common.lua", "lua/"+name+".lua")
+func lua(name, flags string) *store.Script {
+	return store.NewScript(sources, "#!lua flags="+flags+"\n", "lua/common.lua", "lua/"+name+".lua")
 }
 
 // A full Redis refuses new writes, but lets the journal drain.
@@ -37,14 +37,14 @@ var errUnreplicated = errors.New("too few replicas confirmed it")
 
 // run runs s once at most, and waits until that many replicas have what it wrote.
 // With errUnreplicated the reply can be read.
-func (j *Redis) run(ctx context.Context, s *script.Script, replicas int, args ...any) (*redis.Cmd, error) {
+func (j *Redis) run(ctx context.Context, s *store.Script, replicas int, args ...any) (*redis.Cmd, error) {
 	cmd := s.Call(j.keys, args...)
 	return cmd.Cmd, j.node.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error { return j.send(ctx, rdb, cmd, replicas) })
 }
 
-func (j *Redis) send(ctx context.Context, rdb redis.UniversalClient, cmd script.Call, replicas int) error {
+func (j *Redis) send(ctx context.Context, rdb redis.UniversalClient, cmd store.ScriptCall, replicas int) error {
 	if replicas == 0 {
-		script.Run(ctx, rdb, cmd)
+		store.RunScripts(ctx, rdb, cmd)
 		return cmd.Err()
 	}
 
@@ -58,7 +58,7 @@ func (j *Redis) send(ctx context.Context, rdb redis.UniversalClient, cmd script.
 		rdb = primary
 	}
 	wait := redis.NewIntCmd(ctx, "wait", replicas, replicaWait.Milliseconds())
-	script.Run(ctx, rdb, cmd, wait)
+	store.RunScripts(ctx, rdb, cmd, wait)
 	err := cmp.Or(cmd.Err(), wait.Err())
 	if err != nil && cluster != nil {
 		cluster.ReloadState(ctx) // the slot may have moved

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/larder-cache/larder/internal/breaker"
-	"github.com/larder-cache/larder/internal/envelope"
-	"github.com/larder-cache/larder/internal/store"
+	"github.com/larder-cache/larder/internal/coherence/breaker"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // An Outcome is what a request for a lease leads to.

@@ -10,10 +10,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/envelope"
-	"github.com/larder-cache/larder/internal/node"
-	"github.com/larder-cache/larder/internal/store"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/format/envelope"
+	"github.com/larder-cache/larder/internal/redis/store"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var place = envelope.Place{Key: "n:item:k", Version: "1"}

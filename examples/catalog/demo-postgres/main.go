@@ -21,7 +21,7 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/examples/catalog/shop"
-	"github.com/larder-cache/larder/internal/testserver"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 const (

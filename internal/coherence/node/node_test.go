@@ -1,0 +1,51 @@
+package node
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/larder-cache/larder/internal/redis/store"
+	"github.com/larder-cache/larder/internal/testing/testserver"
+)
+
+func TestCloseObeysItsContextWhileWitnessesAreOnTheirWay(t *testing.T) {
+	proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr(), ReadTimeout: -1})
+	t.Cleanup(func() { rdb.Close() })
+	n := Start(Config{
+		Store:  store.New(store.Config{Primary: rdb, Namespace: "n", Timeout: time.Hour}),
+		MaxLag: time.Hour, Timeout: time.Hour, Marks: 8, MaxPending: 8, Logger: slog.New(slog.DiscardHandler),
+	})
+	gate := proxy.Hold(testserver.Contains("#tag"))
+	defer gate.Release()
+	n.Witnesses.Add([]string{"#tag"}, n.Clock.Now().Add(time.Hour))
+	<-gate.Reached()
+
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	closed := make(chan error, 1)
+	go func() { closed <- n.Close(ended) }()
+	testserver.Eventually(t, "Close to return", func() bool { return len(closed) > 0 })
+	if !n.View().Closed {
+		t.Error("the Node is still open")
+	}
+}
+
+func TestStartDoesNotDependOnTheFirstSeedThatItAsks(t *testing.T) {
+	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
+	proxy := testserver.StartProxy(t, server.Addr())
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{proxy.Addr()}, ReadTimeout: time.Minute, ContextTimeoutEnabled: true})
+	defer proxy.Hold(testserver.Contains("shards")).Release()
+	n := Start(Config{
+		Store:  store.New(store.Config{Primary: rdb, Owned: true, Namespace: "n", Timeout: 10 * time.Second}),
+		MaxLag: time.Hour, Timeout: 10 * time.Second, Marks: 8, MaxPending: 8, Logger: slog.New(slog.DiscardHandler),
+	})
+	t.Cleanup(func() { n.Close(t.Context()) })
+	if v := n.View(); !v.Usable(n.Clock.Now()) {
+		t.Errorf("Start returned without Redis: %v", v.Failure)
+	}
+}

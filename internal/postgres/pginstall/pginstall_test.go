@@ -1,0 +1,250 @@
+package pginstall_test
+
+import (
+	"context"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.uber.org/goleak"
+
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
+	"github.com/larder-cache/larder/internal/testing/testserver"
+)
+
+var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
+
+type database struct {
+	*testing.T
+	*pgxpool.Pool
+	url string
+}
+
+func newDatabase(t *testing.T, schema string) database {
+	t.Parallel()
+	d := connect(t, postgres.NewDatabase(t))
+	d.exec(schema)
+	return d
+}
+
+func connect(t *testing.T, url string) database {
+	pool, err := pgxpool.New(t.Context(), url)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(pool.Close)
+	return database{t, pool, url}
+}
+
+func (d database) exec(sql string) {
+	d.Helper()
+	if _, err := d.Exec(d.Context(), sql); err != nil {
+		d.Fatalf("%s: %v", sql, err)
+	}
+}
+
+func (d database) text(sql string) (text string) {
+	d.Helper()
+	if err := d.QueryRow(d.Context(), sql).Scan(&text); err != nil {
+		d.Fatal(err)
+	}
+	return text
+}
+
+func (d database) install(opts pginstall.Options) pginstall.Plan {
+	d.Helper()
+	plan, err := pginstall.Install(d.Context(), d.Pool, opts)
+	if err != nil {
+		d.Fatal(err)
+	}
+	return plan
+}
+
+func (d database) uninstall(tables ...string) pginstall.Plan {
+	d.Helper()
+	plan, err := pginstall.Uninstall(d.Context(), d.Pool, tables, false)
+	if err != nil {
+		d.Fatal(err)
+	}
+	return plan
+}
+
+// has checks every table's identity, with a + for those that are followed.
+func (d database) has(want string) {
+	d.Helper()
+	got := d.text(`SELECT string_agg(relname || '=' || relreplident::text || CASE WHEN oid IN (` + pginstall.FollowedSQL + `) THEN '+' ELSE '' END,
+		' ' ORDER BY relname) FROM pg_class WHERE relkind = 'r' AND oid >= 16384`)
+	if got != want {
+		d.Fatalf("got %s\nwant %s", got, want)
+	}
+}
+
+func (d database) is18() bool { return d.text("SHOW server_version_num") >= "18" }
+
+const threeKinds = `
+	CREATE TABLE plain (id int PRIMARY KEY);
+	CREATE TABLE indexed (code int NOT NULL); CREATE UNIQUE INDEX indexed_code ON indexed (code);
+	ALTER TABLE indexed REPLICA IDENTITY USING INDEX indexed_code;
+	CREATE TABLE "No Key" (n int); ALTER TABLE "No Key" REPLICA IDENTITY NOTHING;`
+
+func TestUninstallPutsBackWhatInstallChanged(t *testing.T) {
+	d := newDatabase(t, threeKinds+`
+		CREATE TABLE whole (n int); ALTER TABLE whole REPLICA IDENTITY FULL;
+		CREATE UNLOGGED TABLE scratch (n int); CREATE TABLE "x$q$'\;" (n int)`)
+	d.install(pginstall.Options{})
+	d.has(`No Key=f+ indexed=f+ plain=f+ scratch=d whole=f+ x$q$'\;=f+`)
+	if again := d.install(pginstall.Options{}).Script(); again != "" {
+		t.Errorf("a second install ran:\n%s", again)
+	}
+	d.exec(`ALTER TABLE plain RENAME TO renamed`)
+	d.uninstall(` "No Key" `)
+	d.has(`No Key=n indexed=f+ renamed=f+ scratch=d whole=f+ x$q$'\;=f+`)
+	d.uninstall()
+	d.has(`No Key=n indexed=i renamed=d scratch=d whole=f x$q$'\;=d`)
+	if d.text("SELECT count(*)::text FROM pg_publication") != "0" {
+		t.Error("the publication is left")
+	}
+}
+
+// The sample's OIDs are those of another database, as after a dump and restore.
+func TestTheStoredRecordStillOpens(t *testing.T) {
+	d := newDatabase(t, threeKinds)
+	sample, err := os.ReadFile("testdata/record-1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	d.install(pginstall.Options{})
+	d.exec("COMMENT ON PUBLICATION larder_tracking IS $$" + strings.Replace(string(sample), `"larder":1`, `"larder":2`, 1) + "$$")
+	if _, err := pginstall.Read(t.Context(), d.Pool); err == nil || !strings.Contains(err.Error(), "upgrade Larder") {
+		t.Errorf("a later format gave %v", err)
+	}
+	d.exec("COMMENT ON PUBLICATION larder_tracking IS $$" + string(sample) + "$$")
+	d.uninstall()
+	d.has(`No Key=n indexed=i plain=d`)
+}
+
+func TestTablesAndPartitionsMadeLaterStayWritable(t *testing.T) {
+	d := newDatabase(t, `CREATE TABLE events (n int) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF events FOR VALUES IN (1)`)
+	d.install(pginstall.Options{Tables: []string{"EVENTS"}})
+	d.exec(`CREATE TABLE two PARTITION OF events FOR VALUES IN (2); CREATE TABLE later (n int);
+		INSERT INTO events VALUES (1), (2); INSERT INTO later VALUES (1); UPDATE events SET n = n; DELETE FROM events; DELETE FROM later`)
+	d.has("later=d one=f+ two=d")
+	d.install(pginstall.Options{})
+	d.has("later=f+ one=f+ two=f+")
+}
+
+func TestGeneratedColumnsAndOtherPublicationsKeepWorking(t *testing.T) {
+	d := newDatabase(t, `
+		CREATE TABLE stored (n int, g int GENERATED ALWAYS AS (n + 1) STORED);
+		CREATE TABLE shared (n int PRIMARY KEY, g int GENERATED ALWAYS AS (n + 1) STORED);
+		CREATE TABLE listed (n int PRIMARY KEY, secret int);
+		CREATE PUBLICATION other FOR TABLE shared, listed (n)`)
+	tables, want := []string{"stored", "shared", "listed"}, "listed=d+ shared=f+ stored=f+"
+	if d.is18() {
+		d.exec(`CREATE TABLE virtual (n int PRIMARY KEY, g int GENERATED ALWAYS AS (n + 1) VIRTUAL);
+			CREATE TABLE virtual_keyless (n int, g int GENERATED ALWAYS AS (n + 1) VIRTUAL)`)
+		tables, want = append(tables, "virtual", "virtual_keyless"), "listed=d+ shared=d+ stored=f+ virtual=d+ virtual_keyless=d"
+	}
+	d.install(pginstall.Options{})
+	d.has(want)
+	for _, table := range tables {
+		d.exec("INSERT INTO " + table + " VALUES (1); UPDATE " + table + " SET n = 2; DELETE FROM " + table)
+	}
+}
+
+func TestInstallMendsWhatAMigrationBroke(t *testing.T) {
+	d := newDatabase(t, `CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY); CREATE TABLE c (n int PRIMARY KEY)`)
+	d.install(pginstall.Options{OnKey: []string{"a", "c"}})
+	d.exec(`ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER PUBLICATION larder_tracking SET (publish = 'update')`)
+	want := "a=f+ b=f+ c=d+"
+	if d.is18() {
+		d.exec(`ALTER TABLE b ADD g int GENERATED ALWAYS AS (n + 1) VIRTUAL`)
+		want = "a=f+ b=d+ c=d+"
+	}
+	state, err := pginstall.Read(t.Context(), d.Pool)
+	if err != nil || !state.Tables[0].WritesFail || state.Tables[1].WritesFail != d.is18() || state.Tables[2].Followed {
+		t.Fatalf("got %+v, %v", state.Tables, err)
+	}
+	d.install(pginstall.Options{})
+	d.has(want)
+	d.exec(`UPDATE a SET n = 1; UPDATE b SET n = 1`)
+}
+
+func TestUninstallKeepsAnIdentityThatAnotherPublicationNeeds(t *testing.T) {
+	d := newDatabase(t, `CREATE TABLE keyless (n int)`)
+	d.install(pginstall.Options{})
+	d.exec(`CREATE PUBLICATION other FOR ALL TABLES`)
+	if notes := d.uninstall().Notes; len(notes) != 1 {
+		t.Errorf("notes: %q", notes)
+	}
+	d.exec(`DELETE FROM keyless`)
+}
+
+func TestAnOpenWriterDelaysOnlyItsTable(t *testing.T) {
+	d := newDatabase(t, `CREATE TABLE busy (n int); ALTER TABLE busy REPLICA IDENTITY FULL; CREATE TABLE quiet (n int)`)
+	tx, err := d.Begin(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = tx.Rollback(context.Background()) }()
+	if _, err := tx.Exec(t.Context(), "INSERT INTO busy VALUES (1)"); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := pginstall.Install(t.Context(), d.Pool, pginstall.Options{}); err == nil || !strings.Contains(err.Error(), "public.busy locked") {
+		t.Fatalf("got %v", err)
+	}
+	d.has("busy=f quiet=f+")
+	_ = tx.Rollback(t.Context())
+	d.install(pginstall.Options{})
+	d.has("busy=f+ quiet=f+")
+}
+
+func TestAPrintedScriptInstallsAndMayBeRepeated(t *testing.T) {
+	d := newDatabase(t, threeKinds)
+	script := d.install(pginstall.Options{DryRun: true}).Script()
+	d.has(`No Key=n indexed=i plain=d`)
+	postgres.Get(t).Psql(t, d.url, script+"BEGIN;"+script+"COMMIT;")
+	d.has(`No Key=f+ indexed=f+ plain=f+`)
+	d.uninstall()
+	d.has(`No Key=n indexed=i plain=d`)
+}
+
+func TestInstancesMayInstallAtOnce(t *testing.T) {
+	d := newDatabase(t, threeKinds)
+	var all sync.WaitGroup
+	for range 4 {
+		all.Go(func() {
+			if _, err := pginstall.Install(t.Context(), d.Pool, pginstall.Options{}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
+	d.uninstall()
+	d.has(`No Key=n indexed=i plain=d`)
+}
+
+func TestInstallNamesCostsAndRefusals(t *testing.T) {
+	d := newDatabase(t, `CREATE ROLE owner LOGIN; CREATE TABLE foreign_owned (n int); CREATE VIEW v AS SELECT 1;
+		CREATE TABLE docs (body text); ALTER TABLE docs OWNER TO owner;
+		INSERT INTO docs SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n;
+		DO $$ BEGIN EXECUTE format('GRANT CREATE ON DATABASE %I TO owner', current_database()); END $$`)
+	owner := connect(t, strings.Replace(d.url, "postgres@", "owner@", 1))
+	for want, opts := range map[string]pginstall.Options{
+		"does not own":   {Tables: []string{"foreign_owned"}},
+		"no table":       {Tables: []string{"v"}},
+		"no primary key": {OnKey: []string{"docs"}},
+	} {
+		if _, err := pginstall.Install(t.Context(), owner.Pool, opts); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if notes := owner.install(pginstall.Options{}).Notes; len(notes) != 1 || !strings.Contains(notes[0], "public.docs") {
+		t.Errorf("notes: %q", notes)
+	}
+	d.has("docs=f+ foreign_owned=d")
+}

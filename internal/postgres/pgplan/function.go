@@ -1,0 +1,95 @@
+package pgplan
+
+import (
+	"strings"
+
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
+)
+
+// Built-in functions whose results differ between calls for no reason that is in a table.
+var varyingFunctions = setOf(`now transaction_timestamp statement_timestamp clock_timestamp timeofday age
+ random random_normal array_shuffle array_sample gen_random_uuid uuidv4 uuidv7 system bernoulli`, " ")
+
+var sessionFunctions = setOf("current_setting set_config current_schema current_schemas", " ")
+
+var harmlessFunctions = setOf("pg_sleep pg_sleep_for pg_sleep_until pg_typeof", " ")
+
+// A stable built-in function reads only its arguments and settings, unless its name has one of these.
+var hidingParts = []string{"pg_", "_to_xml", "to_reg", "txid_", "_privilege", "_description", "inet_client", "inet_server", "row_security", "mxid_"}
+
+// addFunction judges a function by its definition. One that reads tables is
+// followed only if the planner puts its body in the plan.
+func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, err error) {
+	if d.OID < firstUserOID {
+		return false, w.addBuiltIn(d)
+	}
+	var followed bool
+	switch d.Language {
+	case "c", "internal":
+		followed = d.Volatility == "i" || d.Volatility == "s" && !d.ReturnsSet
+	case "plpgsql":
+		followed = d.Volatility == "i" && !touchesTables(body)
+	case "sql":
+		mustInline = touchesTables(body)
+		followed = !mustInline || d.ReturnsSet // the planner neither folds nor hides a call that returns a set
+	}
+	if !followed {
+		return false, hidesReads(d.Name)
+	}
+	w.folded = w.folded || d.Volatility == "i"
+	w.addNames(body, !mustInline)
+	return mustInline, w.addText(body, true)
+}
+
+func (w *words) addBuiltIn(d definition) error {
+	switch {
+	case varyingFunctions[d.Name]:
+		w.varies = true
+	case sessionFunctions[d.Name]:
+		w.session = "it calls " + d.Name
+	case d.Volatility == "i" || harmlessFunctions[d.Name]:
+	case d.Volatility != "s":
+		return hidesReads(d.Name)
+	default:
+		for _, part := range hidingParts {
+			if strings.Contains(d.Name, part) {
+				return hidesReads(d.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (w *words) checkInlined(names []string) error {
+	for _, name := range names {
+		if w.planCalls[name] {
+			return hidesReads(name)
+		}
+	}
+	return nil
+}
+
+func hidesReads(name string) error {
+	return blindf("it calls %s, and the plan does not show what that reads", name)
+}
+
+var statementWords = setOf("table execute insert update delete merge truncate copy call do fetch open set show", " ")
+
+// touchesTables reports whether a function's body may use a table itself.
+func touchesTables(body pgtext.Tokens) bool {
+	inCall := []bool{false} // for each open parenthesis, whether FROM is only syntax there
+	for i, t := range body {
+		before := body.At(i - 1)
+		switch {
+		case t.Is("("):
+			inCall = append(inCall, before.Is("extract") || before.Is("substring") || before.Is("trim") || before.Is("overlay"))
+		case t.Is(")") && len(inCall) > 1:
+			inCall = inCall[:len(inCall)-1]
+		case t.Is("select"):
+			inCall[len(inCall)-1] = false
+		case t.Is("from") && !inCall[len(inCall)-1] && !before.Is("distinct"), t.Kind == pgtext.Word && statementWords[t.Text]:
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,141 @@
+package pgplan
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
+)
+
+// firstUserOID is the lowest OID of anything made after initdb.
+const firstUserOID = 16384
+
+// A table is what the catalog says of a scanned relation.
+type table struct {
+	OID          uint32
+	Schema, Name string
+	Kind         string // relkind
+	Logged       bool
+	Small        bool
+	Probeable    bool // a probe may read it, and sees every row
+	InHierarchy  bool // it is a partition, a child or a parent
+	Columns      []column
+	Indexes      []index
+
+	// The partitioned table at its top, or itself.
+	RootSchema, RootName string
+	Partitions           int // how many the root has; 0 if there is none
+}
+
+type column struct {
+	Name      string
+	Type      uint32 // of a domain, the type beneath
+	ArrayType uint32
+	TypeName  string
+	Enum      bool
+	OwnEquals bool   // a user's = operator may be the one that compares it
+	Generated string // the expression
+	Mutable   bool   // the expression uses a user's function or the like, so the same inputs may give another value
+}
+
+type index struct {
+	Unique, Primary bool
+	Columns         []string // "" for an expression
+	Predicate       string
+}
+
+// A user's = between built-in types of one category counts for all of it, and that of strings for enums, which cast to text.
+const tablesSQL = `
+SELECT json_agg(json_build_object(
+	'OID', c.oid::int8, 'Schema', n.nspname, 'Name', c.relname, 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
+	'Small', c.relpages < 128, 'RootSchema', r.relnamespace::regnamespace::text, 'RootName', quote_ident(r.relname),
+	'Probeable', NOT r.relrowsecurity AND NOT c.relrowsecurity AND has_table_privilege(r.oid, 'SELECT')
+		AND has_schema_privilege(r.relnamespace, 'USAGE'),
+	'InHierarchy', c.relhassubclass OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
+	'Partitions', (SELECT count(*) FROM pg_partition_tree(r.oid) WHERE isleaf AND c.relispartition),
+	'Columns', (
+		SELECT json_agg(json_build_object(
+			'Name', a.attname, 'Type', b.oid::int8, 'ArrayType', b.typarray::int8, 'TypeName', b.typname, 'Enum', b.typtype = 'e',
+			'OwnEquals', t.typtype IN ('d', 'e') AND EXISTS (SELECT FROM pg_operator WHERE oprname = '=' AND t.oid IN (oprleft, oprright))
+				OR translate(b.typcategory::text, 'E', 'S') IN (SELECT l.typcategory::text FROM pg_operator o, pg_type l, pg_type r
+					WHERE o.oid >= 16384 AND oprname = '=' AND l.oid = oprleft AND r.oid = oprright
+						AND l.oid < 16384 AND r.oid < 16384 AND l.typcategory = r.typcategory),
+			'Mutable', a.attgenerated <> '' AND EXISTS (SELECT FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
+				WHERE adrelid = c.oid AND adnum = a.attnum AND refobjid >= 16384 AND refclassid <> c.tableoid),
+			'Generated', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+				WHERE a.attgenerated <> '' AND adrelid = c.oid AND adnum = a.attnum)) ORDER BY a.attnum)
+		FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+		JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+		WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+	'Indexes', (
+		SELECT json_agg(json_build_object(
+			'Unique', i.indisunique, 'Primary', i.indisprimary, 'Predicate', pg_get_expr(i.indpred, i.indrelid),
+			'Columns', ARRAY(SELECT coalesce((SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = i.indkey[k]), '')
+				FROM generate_series(0, i.indnkeyatts - 1) k)) ORDER BY NOT i.indisprimary, i.indexrelid)
+		FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid)))
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_class r ON r.oid = coalesce(pg_partition_root(c.oid), c.oid)
+WHERE c.relname = ANY($1::name[]) AND n.nspname = ANY($2::name[])`
+
+// readTables gives each scan its table.
+func readTables(ctx context.Context, conn *pgconn.PgConn, scans []*scan) error {
+	if len(scans) == 0 {
+		return nil
+	}
+	names, schemas := set{}, set{}
+	for _, s := range scans {
+		names[s.node.labels["Relation Name"]], schemas[s.node.labels["Schema"]] = true, true
+	}
+	var tables []*table
+	if err := queryJSON(ctx, conn, &tables, tablesSQL, names.array(), schemas.array()); err != nil {
+		return err
+	}
+	for _, s := range scans {
+		name := s.node.labels["Relation Name"]
+		i := slices.IndexFunc(tables, func(t *table) bool { return t.Name == name && t.Schema == s.node.labels["Schema"] })
+		switch {
+		case i < 0: // a plan calls the schema of temporary tables pg_temp
+			return blindf("it reads %s, a temporary table", name)
+		case tables[i].OID < firstUserOID:
+			return blindf("it reads %s, a system table", name)
+		case tables[i].Kind == "m":
+			return blindf("it reads %s, a materialized view, whose refresh is not in the WAL", name)
+		case tables[i].Kind != "r":
+			return blindf("it reads %s, which is not a table", name)
+		case !tables[i].Logged:
+			return blindf("it reads %s, whose changes are not in the WAL", name)
+		}
+		s.tables = tables[i : i+1 : i+1]
+	}
+	return nil
+}
+
+func (t *table) column(name string) *column {
+	if i := slices.IndexFunc(t.Columns, func(c column) bool { return c.Name == name }); i >= 0 {
+		return &t.Columns[i]
+	}
+	return nil
+}
+
+func (c *column) kind() pgshape.Kind {
+	switch {
+	case c == nil || c.Generated != "" || c.OwnEquals:
+		return pgshape.Incomparable
+	case c.Enum:
+		return pgshape.Text
+	}
+	return pgshape.KindOf(c.Type)
+}
+
+// uniqueWithin returns a unique index on some of columns, the primary key first.
+// It guides choices between safe answers: a partial index will do.
+func (t *table) uniqueWithin(columns []string) *index {
+	for i, index := range t.Indexes {
+		if index.Unique && !slices.ContainsFunc(index.Columns, func(c string) bool { return !slices.Contains(columns, c) }) {
+			return &t.Indexes[i]
+		}
+	}
+	return nil
+}

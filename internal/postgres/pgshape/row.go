@@ -1,0 +1,132 @@
+package pgshape
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/jackc/pglogrepl"
+)
+
+type row []*pglogrepl.TupleDataColumn
+
+func columns(tuple *pglogrepl.TupleData) row {
+	if tuple == nil {
+		return nil
+	}
+	return append(row{}, tuple.Columns...)
+}
+
+// unknown stands for a value that the stream does not tell. Its type is that of no other.
+var unknown = &pglogrepl.TupleDataColumn{}
+
+func (r row) doubtNulls() {
+	for i, column := range r {
+		if column.DataType == pglogrepl.TupleDataTypeNull {
+			r[i] = unknown
+		}
+	}
+}
+
+// A change is one changed row.
+type change struct {
+	before, after row  // nil if there is none. An UPDATE that keeps the key may have no before
+	update        bool // else an INSERT or a DELETE
+	whole         bool // before has every column, and not just the key
+}
+
+func (c change) fits(width int) bool {
+	return (c.before == nil || len(c.before) == width) && (c.after == nil || len(c.after) == width)
+}
+
+// A boundShape is a shape with its columns' places in the rows of the stream.
+type boundShape struct {
+	Shape
+	compared, used []int
+	byKey          bool // every compared column is in the replica identity
+	lacksColumn    bool
+}
+
+func bind(shape Shape, relation *pglogrepl.RelationMessage) boundShape {
+	b := boundShape{Shape: shape, byKey: true}
+	if relation == nil {
+		return b
+	}
+	for n, name := range slices.Concat(shape.Compared, shape.Read) {
+		i := slices.IndexFunc(relation.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
+		if i < 0 {
+			b.lacksColumn = true
+			break
+		}
+		b.used = append(b.used, i)
+		if n < len(shape.Compared) {
+			b.compared = append(b.compared, i)
+			b.byKey = b.byKey && inKey(relation, i)
+		}
+	}
+	return b
+}
+
+func inKey(relation *pglogrepl.RelationMessage, column int) bool {
+	return relation.Columns[column].Flags&1 != 0
+}
+
+func (t *table) apply(c change, out *Changes) {
+	if c.update {
+		for i := range t.changed {
+			t.changed[i] = t.mayDiffer(c, i)
+		}
+	}
+	changed := func(column int) bool { return t.changed[column] }
+	for i := range t.shapes {
+		b := &t.shapes[i]
+		if c.update && !b.ReadsAll && !b.lacksColumn && !slices.ContainsFunc(b.used, changed) || out.ended(b.Group()) {
+			continue
+		}
+		if b.lacksColumn || len(b.compared) == 0 || !c.whole && !b.byKey || t.allowance <= 0 {
+			out.End(b.Group())
+			continue
+		}
+		if c.before != nil {
+			t.name(b, c.before, nil, out)
+		}
+		if c.after != nil && (c.before == nil || slices.ContainsFunc(b.compared, changed)) {
+			t.name(b, c.after, c.before, out)
+		}
+	}
+}
+
+// mayDiffer reports false only if an UPDATE is known to have left a column alone.
+func (t *table) mayDiffer(c change, column int) bool {
+	after := c.after[column]
+	switch {
+	case after.DataType == pglogrepl.TupleDataTypeToast: // a large value that did not change, and is not sent
+		return false
+	case !c.whole && !inKey(t.relation, column):
+		return true
+	case c.before == nil:
+		return false
+	}
+	return c.before[column].DataType != after.DataType || !bytes.Equal(c.before[column].Data, after.Data)
+}
+
+// name ends the entries that compared the values of r. Those that were not sent are in earlier.
+func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
+	values := make([][]byte, 0, 8)
+	for _, i := range b.compared {
+		column := r[i]
+		if column.DataType == pglogrepl.TupleDataTypeToast && earlier != nil {
+			column = earlier[i]
+		}
+		switch column.DataType {
+		case pglogrepl.TupleDataTypeNull:
+			values = append(values, nil)
+		case pglogrepl.TupleDataTypeText:
+			values = append(values, column.Data)
+		default:
+			out.End(b.Group())
+			return
+		}
+	}
+	t.allowance--
+	out.add(b.Group(), Detail(values...))
+}

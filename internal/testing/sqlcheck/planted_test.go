@@ -1,0 +1,60 @@
+package sqlcheck
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+var plant = flag.Bool("plant", false, "build the checker with each planted bug, and expect a stale result")
+
+// Each bug replaces one piece of a file under internal.
+var plantedBugs = []struct{ name, file, right, wrong string }{
+	{"OR across columns narrows", "pgplan/condition.go", "c == nil, all != nil && c.column != all.column:", "c == nil:"},
+	{"IS FALSE is read as IS TRUE", "pgplan/condition.go", `value = "f"` + "\n\t\tcase", `value = "t"` + "\n\t\tcase"},
+	{"numeric is compared as text", "pgshape/kind.go", "case 25, 1043:", "case 25, 1043, 1700:"},
+	{"an outer join drops its unmatched rows", "pgplan/join.go", `case "Inner", "Semi", "Right Semi":`, `case "Inner", "Semi", "Right Semi", "Full":`},
+	{"a join narrows below a LIMIT", "pgplan/join.go", `step.is("Hash", "Sort", "Materialize")`, `step.is("Hash", "Sort", "Materialize", "Limit")`},
+	{"a union's column is its first branch's", "pgplan/join.go", "n != source && n.isUnion()", "false"},
+	{"a probe leaves out partitions", "pgplan/probe.go", "if !s.whole {", "if true {"},
+	{"a subquery's hidden test reads nothing", "pgplan/column.go", " || a.hidesTest(s.node)", ""},
+	{"a whole row reads no column", "pgplan/column.go", ` || r.column == ""`, ""},
+	{"the order of a page does not matter", "pgplan/returned.go", `if key == "Output" && (`, `if key == "Sort Key" || key == "Output" && (`},
+	{"an UPDATE ends only its old values", "pgshape/row.go", " || slices.ContainsFunc(b.compared, changed))", ")"},
+	{"a key stands for the old row", "pgshape/row.go", " || !c.whole && !b.byKey", ""},
+	{"a changed table ends nothing", "pgcatalog/pgcatalog.go", "c.Relations = append(c.Relations, id.oid)", "c.Any = true"},
+}
+
+// Without -plant this checks only that each bug still has its place.
+func TestPlantedBugsAreCaught(t *testing.T) {
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			w := &world{t: t}
+			path, err := filepath.Abs(filepath.Join("..", "..", "postgres", bug.file))
+			w.must(err)
+			source, err := os.ReadFile(path)
+			w.must(err)
+			if n := strings.Count(string(source), bug.right); n != 1 {
+				t.Fatalf("%s has %q %d times", bug.file, bug.right, n)
+			}
+			if !*plant {
+				return
+			}
+			dir := t.TempDir()
+			planted, overlay := filepath.Join(dir, "planted.go"), filepath.Join(dir, "overlay.json")
+			replace, err := json.Marshal(map[string]map[string]string{"Replace": {path: planted}})
+			w.must(err)
+			w.must(os.WriteFile(overlay, replace, 0o600))
+			w.must(os.WriteFile(planted, []byte(strings.Replace(string(source), bug.right, bug.wrong, 1)), 0o600))
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-run", "TestCachedResults",
+				".", "-schemas", "24").CombinedOutput() // it is meant to fail
+			if !strings.Contains(string(out), "stale after") {
+				t.Errorf("no stale result was found:\n%s", out)
+			}
+		})
+	}
+}

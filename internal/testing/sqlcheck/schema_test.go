@@ -1,0 +1,162 @@
+package sqlcheck
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+)
+
+// Every table, view and subquery has the same columns, so any can stand for
+// another. Values come from small sets, so that conditions and joins often match.
+const (
+	columns   = "id, a, b, s, f, n"
+	tables    = 4 // views and functions read only the first two, so the others' columns can change
+	ids       = 10
+	childBase = 100 // of the ids in a table that inherits
+)
+
+type generator struct {
+	*rand.Rand
+	partitioned, inherited []string
+	onKey                  []string
+	detached               map[string]bool
+
+	args    []any // of the query being made
+	aliases int
+	inView  bool
+}
+
+func pick[T any](g *generator, options ...T) T { return options[g.IntN(len(options))] }
+
+func (g *generator) chance(percent int) bool { return g.IntN(100) < percent }
+
+func (g *generator) table() string {
+	if g.inView {
+		return pick(g, "t0", "t1")
+	}
+	return fmt.Sprint("t", g.IntN(tables))
+}
+
+func (g *generator) schema() string {
+	var sql strings.Builder
+	for i := range tables {
+		t := fmt.Sprint("t", i)
+		key := pick(g, "PRIMARY KEY", "PRIMARY KEY", "PRIMARY KEY", "")
+		fmt.Fprintf(&sql, "CREATE TABLE %s (id %s %s, a %s, b int, s %s, f bool, n numeric)", t,
+			pick(g, "int", "bigint"), key, pick(g, "int", "int", "smallint"), pick(g, "text", "varchar(9)"))
+		switch g.IntN(6) {
+		case 0, 1:
+			g.partitioned = append(g.partitioned, t)
+			fmt.Fprintf(&sql, ` PARTITION BY RANGE (id); CREATE TABLE %[1]s_low PARTITION OF %[1]s FOR VALUES FROM (0) TO (4);
+				CREATE TABLE %[1]s_high PARTITION OF %[1]s FOR VALUES FROM (4) TO (99)`, t)
+		case 2:
+			g.inherited = append(g.inherited, t)
+			fmt.Fprintf(&sql, "; CREATE TABLE %[1]s_child () INHERITS (%[1]s)", t)
+		case 3:
+			if key != "" && g.chance(50) {
+				g.onKey = append(g.onKey, t)
+			}
+		}
+		fmt.Fprintf(&sql, ";\n%s;\n%s;\n", g.index(t), g.fill(t))
+	}
+	return sql.String() + g.view("v0") + ";\n" + g.view("v1") + ";\n" + g.function()
+}
+
+func (g *generator) index(table string) string {
+	return fmt.Sprintf("CREATE INDEX ON %s (%s) %s", table, pick(g, "a", "b", "s", "a, b"), pick(g, "", "WHERE f", "WHERE b = 1"))
+}
+
+func (g *generator) view(name string) string {
+	g.inView = true
+	defer func() { g.inView = false }()
+	return fmt.Sprintf("CREATE OR REPLACE VIEW %s AS SELECT id::bigint, a::int, b::int, s::text, f, n FROM %s x", name, g.subquery(0, nil))
+}
+
+func (g *generator) function() string {
+	return fmt.Sprintf(`CREATE OR REPLACE FUNCTION matching(bigint) RETURNS TABLE (id bigint, a int, b int, s text, f bool, n numeric)
+		STABLE LANGUAGE sql AS 'SELECT id::bigint, a::int, b, s::text, f, n FROM %s WHERE %s = $1'`, pick(g, "t0", "t1"), g.number())
+}
+
+func (g *generator) number() string { return pick(g, "id", "a", "b") }
+
+func (g *generator) literal(column string) string {
+	if column != "id" && g.chance(12) {
+		return "NULL"
+	}
+	switch column {
+	case "id":
+		return fmt.Sprint(g.IntN(ids))
+	case "s":
+		return pick(g, "'x'", "'y'", "'X'", "''", `'a,"b'`)
+	case "f":
+		return pick(g, "true", "false")
+	case "n":
+		return pick(g, "1", "1.0", "1.00", "2")
+	}
+	return fmt.Sprint(g.IntN(5))
+}
+
+// insert keeps ids unique even where no key does, so that an order by id is total.
+func (g *generator) insert(table string) string {
+	id, into := g.IntN(ids), table
+	for _, parent := range g.inherited {
+		if parent == table && g.chance(40) {
+			id, into = childBase+id%4, table+"_child"
+		}
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s) SELECT %d, %s::int, %s::int, %s, %s::bool, %s::numeric WHERE NOT EXISTS (SELECT FROM %s WHERE id = %[3]d)",
+		into, columns, id, g.literal("a"), g.literal("b"), g.literal("s"), g.literal("f"), g.literal("n"), table)
+}
+
+func (g *generator) fill(table string) string {
+	var inserts []string
+	for range ids {
+		inserts = append(inserts, g.insert(table))
+	}
+	return strings.Join(inserts, "; ")
+}
+
+func (g *generator) write() string {
+	t, column := g.table(), pick(g, "a", "b", "s", "f", "n")
+	id := pick(g, g.IntN(ids), g.IntN(ids), g.IntN(ids), g.IntN(ids), childBase+g.IntN(4))
+	switch n := g.IntN(100); {
+	case n < 55:
+		return fmt.Sprintf("UPDATE %s SET %s = %s WHERE id = %d", t, column, g.literal(column), id)
+	case n < 60:
+		return fmt.Sprintf("UPDATE %s SET %s = %s WHERE a = %s", t, column, g.literal(column), g.literal("a"))
+	case n < 65:
+		return fmt.Sprintf("UPDATE %s SET id = %s WHERE id = %d AND NOT EXISTS (SELECT FROM %[1]s WHERE id = %[2]s)", t, g.literal("id"), id)
+	case n < 85:
+		return g.insert(t)
+	case n < 93:
+		return fmt.Sprintf("DELETE FROM %s WHERE id = %d", t, id)
+	}
+	return g.write() + "; " + g.write() // one transaction
+}
+
+func (g *generator) changeSchema() string {
+	free := pick(g, "t2", "t3")
+	switch g.IntN(7) {
+	case 0:
+		return g.view(pick(g, "v0", "v1"))
+	case 1:
+		return g.function()
+	case 2:
+		return fmt.Sprintf("ALTER TABLE %s ALTER b TYPE int USING (b + 1) %% 5", free)
+	case 3:
+		return fmt.Sprintf("ALTER TABLE %[1]s ADD old_b int; UPDATE %[1]s SET old_b = 4 - b; ALTER TABLE %[1]s DROP b; ALTER TABLE %[1]s RENAME old_b TO b", free)
+	case 4:
+		t := g.table()
+		return "TRUNCATE " + t + "; " + g.fill(t)
+	}
+	for _, t := range g.partitioned {
+		if t > "t1" { // its partition would miss a change of columns
+			continue
+		}
+		if g.detached[t] = !g.detached[t]; g.detached[t] {
+			return fmt.Sprintf("ALTER TABLE %[1]s DETACH PARTITION %[1]s_low", t)
+		}
+		return fmt.Sprintf("ALTER TABLE %[1]s ATTACH PARTITION %[1]s_low FOR VALUES FROM (0) TO (4)", t)
+	}
+	return g.index(g.table())
+}
