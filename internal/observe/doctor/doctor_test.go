@@ -37,8 +37,8 @@ func TestAFailedWriteToTheAppendOnlyFileFails(t *testing.T) {
 
 func TestTheRightsCheckCoversEveryCommandInTheScripts(t *testing.T) {
 	call := regexp.MustCompile(`redis\.p?call\('(\w+)'`)
-	for dir, commands := range map[string][]string{"store": cacheCommands, "journal": slices.Concat(cacheCommands, journalCommands)} {
-		scripts, err := filepath.Glob(filepath.Join("..", dir, "lua", "*.lua"))
+	for dir, commands := range map[string][]string{"redis/store": cacheCommands, "journal": slices.Concat(cacheCommands, journalCommands)} {
+		scripts, err := filepath.Glob(filepath.Join("..", "..", dir, "lua", "*.lua"))
 		if err != nil || len(scripts) == 0 {
 			t.Fatalf("%s has no scripts: %v", dir, err)
 		}
