@@ -100,6 +100,9 @@ func (s *session) send(ctx context.Context, conn *pgx.Conn) error {
 		case <-ctx.Done():
 			return nil
 		}
+		if err := s.readWALEnd(ctx, conn); err != nil {
+			return err
+		}
 		s.mu.Lock()
 		unsent := s.unsent
 		s.unsent = [2]*exchange{}
@@ -197,5 +200,6 @@ func (f *Follower) Wrote(ctx context.Context, schema bool) {
 		f.gaveUp.Store(int64(f.node.Clock.Now()))
 	}
 	f.lateCommits.Add(1)
+	f.lastLateCommit.Store(int64(f.node.Clock.Now()))
 	f.src.Distrust()
 }

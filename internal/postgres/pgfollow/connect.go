@@ -166,5 +166,10 @@ func (f *Follower) check(ctx context.Context, conn *pgx.Conn) error {
 	if problem = errors.Join(append(problems, problem)...); problem != nil {
 		return setupError{problem}
 	}
+	var identifier int64
+	if err := conn.QueryRow(ctx, "SELECT system_identifier FROM pg_control_system()").Scan(&identifier); err != nil && sqlState(err) != "42501" {
+		return err
+	}
+	f.server.Store(uint64(identifier))
 	return nil
 }

@@ -74,9 +74,11 @@ type Follower struct {
 	known   atomic.Pointer[registrations]
 	schemas atomic.Uint64
 
-	heard, gaveUp atomic.Int64 // clock.Times: the leader's watermark; when an own write's wait last ran out
-	problem       atomic.Pointer[string]
-	leading       atomic.Bool
+	heard, gaveUp  atomic.Int64 // clock.Times: the leader's watermark; when an own write's wait last ran out
+	lastLateCommit atomic.Int64 // a clock.Time
+	server         atomic.Uint64
+	problem        atomic.Pointer[string]
+	leading        atomic.Bool
 
 	changes, gaps, lateCommits atomic.Int64
 

@@ -38,6 +38,8 @@ type session struct {
 	spoke   clock.Time   // when a leader's message last came
 	unsent  [2]*exchange // without and with Look
 	waiting map[string]*exchange
+
+	unreadEnd *walEnd // nil unless a caller waits for one
 }
 
 // attend runs one session, and returns why it ended.
