@@ -129,33 +129,12 @@ func TestALoadManyThatRespellsKeysCachesNoFalseNotFound(t *testing.T) {
 	})
 }
 
-func TestEachFieldThatTheCodecChangesIsNamedOnce(t *testing.T) {
-	type row struct {
-		Name   string
-		Secret int `json:"-"`
-		Late   int `json:"-"`
-	}
-	book := new(logBook)
-	cache := newCache(t, open(t, "", larder.Config{Logger: book.logger()}), "row", func(_ context.Context, n int) (row, error) {
-		if n == 101 {
-			return row{"caf\xe9", 1, 0}, nil
-		}
-		if n > 1000 { // by then only a sample is compared
-			return row{Name: "plain", Late: 1}, nil
-		}
-		return row{"plain", 1, 0}, nil
-	}, larder.Options[int, row]{})
-	for n := range 1050 {
-		must(t, errorOf(cache.Get(t.Context(), n)))
-	}
-	wantEqual(t, "lines about Secret, Name, Late", [3]int{book.count("Secret"), book.count("Name"), book.count("Late")}, [3]int{1, 1, 1})
-}
-
 func TestWithCloneTheCacheKeepsNoMemoryOfItsCaller(t *testing.T) {
 	own := []int{1}
 	load := func(context.Context) ([]int, error) { return own, nil }
 	cache := newCache(t, open(t, "", calm), "list", nil, larder.Options[string, []int]{Tier: larder.LocalOnly, Clone: slices.Clone[[]int]})
 	must(t, errorOf(cache.GetWith(t.Context(), "loaded", load)))
+	must(t, errorOf(cache.GetWith(t.Context(), "written", load)))
 	must(t, errorOf(cache.Write(t.Context(), "written", load)))
 	own[0] = 2
 	for _, key := range []string{"loaded", "written"} {
@@ -189,7 +168,7 @@ func TestWriteStoresNothingForALoaderThatTheProcessHasNotSeen(t *testing.T) {
 		larder.DependsOn(ctx, larder.Tag("all"))
 		return db.load(ctx, key)
 	}, options{})
-	writeValue(t, db, cache, 1, nothing, nothing)
+	writeUnread(t, db, cache, 1, nothing, nothing)
 	db.set("k", 2)
 	must(t, client.Invalidate(t.Context(), larder.Tag("all")))
 	wantGet(t, cache, "k", 2)

@@ -2,8 +2,10 @@ package larder
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
+	"github.com/larder-cache/larder/internal/coherence/view"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
@@ -23,10 +25,37 @@ type AppliedEvent struct {
 
 // appliedQueue takes Refs from the follower, which must never wait, to the hooks.
 type appliedQueue struct {
-	ready chan struct{} // has room for one
+	ready    chan struct{} // has room for one
+	closing  chan struct{} // closed when no more Refs will come
+	finished chan struct{} // closed when the hooks have had the last
+	giveUp   context.CancelFunc
 
 	mu   sync.Mutex // protects next; nothing blocks under it
 	next AppliedEvent
+}
+
+func startApplied(state *view.State, hooks []Hooks) *appliedQueue {
+	ctx, cancel := context.WithCancel(context.Background())
+	q := &appliedQueue{ready: make(chan struct{}, 1), closing: make(chan struct{}), finished: make(chan struct{}), giveUp: cancel}
+	state.Observe(q.add)
+	go q.deliver(ctx, hooks)
+	return q
+}
+
+// close waits until the hooks have been told of every Ref, or ctx has ended. Only then
+// does their own context end. A nil queue has nothing to wait for.
+func (q *appliedQueue) close(ctx context.Context) error {
+	if q == nil {
+		return nil
+	}
+	defer q.giveUp()
+	close(q.closing)
+	select {
+	case <-q.finished:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("larder: closing while Hooks.Applied is still running: %w", ctx.Err())
+	}
 }
 
 func (q *appliedQueue) add(refs []string) {
@@ -45,12 +74,13 @@ func (q *appliedQueue) add(refs []string) {
 	}
 }
 
-// deliver calls the hooks until life ends, and once more for what is left then.
-func (q *appliedQueue) deliver(life context.Context, hooks []Hooks) {
+// deliver calls the hooks until the queue closes, and once more for what is left then.
+func (q *appliedQueue) deliver(ctx context.Context, hooks []Hooks) {
+	defer close(q.finished)
 	for open := true; open; {
 		select {
 		case <-q.ready:
-		case <-life.Done():
+		case <-q.closing:
 			open = false
 		}
 		q.mu.Lock()
@@ -59,7 +89,7 @@ func (q *appliedQueue) deliver(life context.Context, hooks []Hooks) {
 		q.mu.Unlock()
 		for _, h := range hooks {
 			if h.Applied != nil && (event.Gap || event.Refs != nil) {
-				h.Applied(life, event)
+				h.Applied(ctx, event)
 			}
 		}
 	}

@@ -2,59 +2,25 @@ package larder
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
-	"errors"
-	"fmt"
 	"reflect"
-	"strings"
-	"sync/atomic"
-	"time"
+	"unsafe"
 
-	"golang.org/x/time/rate"
-
-	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/coherence/marks"
-	"github.com/larder-cache/larder/internal/coherence/node"
-	"github.com/larder-cache/larder/internal/coherence/view"
-	"github.com/larder-cache/larder/internal/format/gotype"
-	"github.com/larder-cache/larder/internal/format/keys"
-	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/read/entry"
-	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/read/load"
 	"github.com/larder-cache/larder/internal/read/local"
-	"github.com/larder-cache/larder/internal/read/remote"
-	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Cache reads values of one kind through the process and Redis. It is safe for
 // concurrent use.
 type Cache[K comparable, V any] struct {
-	// A local hit reads only these, and nothing writes them often.
-	node    *node.Node
-	plain   bool         // there is a local tier, and a hit needs no Clone
-	auditAt atomic.Int64 // the clock.Time from which a hit is audited
-	hits    *stripedCounter
-	local   local.Tier[K, V]
-
-	client   *Client
-	name     string
-	clearRef string
-	version  atomic.Pointer[version]
-	inRedis  bool
-	hasLocal bool
-	opts     Options[K, V]
-	keys     *keys.Encoder[K]
-
-	flights   flight.Table[K, V]
-	remote    remote.Tier[K, V]
-	loader    load.Loader[K, V]
-	refreshes refreshQueue[K, V]
-	counts    counters
-
-	leasesInARow atomic.Int32 // see noteLease
+	// Go compiles every method of Cache again for each pair of types, in the user's
+	// package. So they only convert keys and values, and leave the work to the core.
+	core *cacheCore
+	cacheHandle
 }
+
+type cacheHandle = addon.CacheHandle
 
 // New returns a cache that reads through load.
 //
@@ -73,92 +39,66 @@ type Cache[K comparable, V any] struct {
 func New[K comparable, V any](c *Client, name string,
 	load func(context.Context, K) (V, error), opts Options[K, V],
 ) (*Cache[K, V], error) {
-	if c == nil {
-		return nil, errors.New("larder: the client is nil")
-	}
-	if err := ref.CheckName(name); err != nil {
-		return nil, fmt.Errorf("larder: the cache name %w", err)
-	}
-	opts, err := opts.withDefaults(c.cfg.MaxLag)
+	core, err := newCacheCore(c, name, opts.settings(), cacheTypes{
+		key: reflect.TypeFor[K](), value: reflect.TypeFor[V](), local: local.TypesOf[K, V](),
+		user: userFuncs(load, opts.LoadMany, opts.Tags, opts.Clone),
+	})
 	if err != nil {
 		return nil, err
 	}
-	encoder, err := keys.New[K]()
-	if err != nil {
-		return nil, fmt.Errorf("larder: cache %s: %w", name, err)
-	}
-	cache := &Cache[K, V]{
-		node: c.node, hits: new(stripedCounter), client: c, name: name, clearRef: ref.Clear(name), opts: opts, keys: encoder,
-		inRedis:   c.node.Store() != nil && opts.Tier != LocalOnly,
-		loader:    opts.loader(c, name, encoder, load),
-		refreshes: refreshQueue[K, V]{quota: c.turns.NewQuota(), due: map[K]struct{}{}, gathering: map[context.Context][]aging[K]{}, warn: rate.Sometimes{Interval: time.Minute}},
-	}
-	cache.remote.Node, cache.remote.Loader = c.node, &cache.loader
-	if opts.AuditEvery == 0 {
-		cache.auditAt.Store(int64(clock.Never))
-	}
-	if cache.hasLocal = opts.Tier != RedisOnly || !cache.inRedis; cache.hasLocal {
-		cache.plain = opts.Clone == nil
-		if err := cache.local.Open(opts.MaxEntries, opts.MaxBytes, c.node.Marks); err != nil {
-			return nil, fmt.Errorf("larder: cache %s: %w", name, err)
+	return &Cache[K, V]{core, addon.NewCacheHandle(&core.addon)}, nil
+}
+
+// cacheTypes is all that a cacheCore knows of its types.
+type cacheTypes struct {
+	key, value reflect.Type
+	local      local.Types
+	user       load.Funcs
+}
+
+// userFuncs wraps those of the user's functions that are not nil.
+func userFuncs[K comparable, V any](one func(context.Context, K) (V, error), many func(context.Context, []K) (map[K]V, error),
+	tags func(K, V) []string, clone func(V) V,
+) (f load.Funcs) {
+	if one != nil {
+		f.One = func(ctx context.Context, key entry.Key) (entry.Value, error) {
+			value, err := one(ctx, entry.KeyAs[K](key))
+			return entry.ValueOf(value), err
 		}
 	}
-	if err := c.register(name, encoder.Parts(), cache); err != nil {
-		return nil, err
+	if many != nil {
+		f.Many = func(ctx context.Context, boxed []entry.Key) ([]load.Found, error) {
+			keys := make([]K, len(boxed))
+			for i, key := range boxed {
+				keys[i] = entry.KeyAs[K](key)
+			}
+			values, err := many(ctx, keys)
+			found := make([]load.Found, 0, len(values))
+			for key, value := range values {
+				found = append(found, load.Found{Key: entry.Key{Ptr: unsafe.Pointer(&key)}, Value: entry.ValueOf(value)})
+			}
+			return found, err
+		}
 	}
-	return cache, nil
+	if tags != nil {
+		f.Tags = func(key entry.Key, value entry.Value) []string {
+			return tags(entry.KeyAs[K](key), entry.ValueAs[V](value))
+		}
+	}
+	if clone != nil {
+		f.Clone = func(value entry.Value) entry.Value { return entry.ValueOf(clone(entry.ValueAs[V](value))) }
+	}
+	return f
 }
 
-// A version names the fields that a cache uses in an entry's hash.
-type version struct {
-	tracking, text string
-	reader         store.Reader
-}
-
-// versionIn digests all that must be the same for two processes to share an entry.
-// That includes the tracked databases: an entry loaded without one lacks dependencies.
-func (c *Cache[K, V]) versionIn(v *view.View) *version {
-	if known := c.version.Load(); known != nil && known.tracking == v.Tracking {
-		return known
-	}
-	parts := []string{c.opts.Version, c.opts.Codec.Name, c.keys.Shape(), gotype.Of(reflect.TypeFor[V]()), fmt.Sprint(c.node.Sealer().Encrypts())}
-	sum := sha256.Sum256(ref.AppendList(nil, append(parts, strings.Fields(v.Tracking)...)))
-	text := base64.RawURLEncoding.EncodeToString(sum[:6])
-	known := &version{v.Tracking, text, store.NewReader(text)}
-	c.version.Store(known)
-	return known
+// box returns a copy of key that shares no memory with the caller's, so that a load
+// or a refresh can use it after the call has returned.
+func (c *Cache[K, V]) box(key K) entry.Key {
+	own := new(key)
+	c.core.keys.CopyStrings(unsafe.Pointer(own))
+	return entry.Key{Hash: local.Hash(*own), Ptr: unsafe.Pointer(own)}
 }
 
 // Ref returns the Ref of key, for Client.Invalidate, DependsOn or an outbox. It
 // is the zero Ref if the key's MarshalText fails.
-func (c *Cache[K, V]) Ref(key K) Ref {
-	id, _, err := c.keys.Encode(key)
-	if err != nil {
-		return Ref{}
-	}
-	return Ref{ref.Key(c.name, id)}
-}
-
-func (c *Cache[K, V]) addressOf(key K) (entry.Address, error) {
-	id, variant, err := c.keys.Encode(key)
-	if err != nil {
-		return entry.Address{}, fmt.Errorf("larder: cache %s: encoding a key: %w", c.name, err)
-	}
-	text := ref.Key(c.name, id)
-	if size := len(text) + len(variant); size > ref.MaxLen {
-		return entry.Address{}, fmt.Errorf("larder: cache %s: a key of %d bytes is %w of %d", c.name, size, ErrLimit, ref.MaxLen)
-	}
-	a := entry.Address{Ref: text, View: c.node.View(), Subject: marks.Subject{Key: c.node.HideRef(text), Clear: c.clearRef, SharedKey: c.keys.HasVariants()}}
-	if !c.inRedis {
-		return a, nil
-	}
-	version := c.versionIn(a.View)
-	if a.Place.Version, a.Reader = version.text, version.reader; c.keys.HasVariants() {
-		a.Place.Key = c.node.Store().VariantKey(a.Subject.Key, c.node.Hide(variant))
-	} else {
-		a.Place.Key = c.node.Store().EntryKey(a.Subject.Key)
-	}
-	return a, nil
-}
-
-func (c *Cache[K, V]) sweep() { c.local.Sweep(c.node.Clock.Now()) }
+func (c *Cache[K, V]) Ref(key K) Ref { return c.core.refOf(c.box(key)) }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
-	"github.com/larder-cache/larder/internal/cycle"
-	"github.com/larder-cache/larder/internal/read/turn"
+	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/redis/connect"
 	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/work"
@@ -27,16 +27,18 @@ const sweepInterval = 30 * time.Second
 // it with New, and Close it at shutdown. It is safe for concurrent use.
 type Client struct {
 	handle
+	addonHandle
 	node *node.Node
 	cfg  Config
 
-	turns *turn.Pool
+	turns *flight.TurnPool
 	work  *work.Group
-	waits cycle.Graph
+	waits flight.WaitGraph
 
 	mu     sync.Mutex // protects caches
-	caches map[string]anyCache
+	caches map[string]*cacheCore
 
+	applied       *appliedQueue // nil without a Hooks.Applied
 	invalidations atomic.Int64
 	swept         chan struct{} // closed when the sweeper has stopped
 	closeOnce     sync.Once
@@ -44,11 +46,7 @@ type Client struct {
 
 type handle = node.Handle
 
-// anyCache is what a Client needs of a Cache, whatever its types.
-type anyCache interface {
-	Stats() CacheStats
-	sweep()
-}
+type addonHandle = addon.ClientHandle
 
 // Open returns a Client for the Redis at url, or one that keeps everything in
 // the process if url is "". It waits up to two seconds for Redis and succeeds
@@ -112,15 +110,13 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 	}
 	n := node.Start(settings)
 	c := &Client{
-		handle: node.NewHandle(n), node: n, cfg: cfg,
-		turns: turn.NewPool(n.Life, cfg.MaxLoads), work: work.NewGroup(),
-		caches: map[string]anyCache{}, swept: make(chan struct{}),
+		handle: node.NewHandle(n), addonHandle: addon.NewClientHandle(n), node: n, cfg: cfg,
+		turns: flight.NewTurnPool(n.State.Life, cfg.MaxLoads), work: work.NewGroup(),
+		caches: map[string]*cacheCore{}, swept: make(chan struct{}),
 	}
 	n.Busy = c.work.Busy
 	if slices.ContainsFunc(cfg.Hooks, func(h Hooks) bool { return h.Applied != nil }) {
-		applied := &appliedQueue{ready: make(chan struct{}, 1)}
-		n.Observe(applied.add)
-		go applied.deliver(n.Life, cfg.Hooks)
+		c.applied = startApplied(n.State, cfg.Hooks)
 	}
 	go c.sweepForever()
 	return c, nil
@@ -130,7 +126,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 // acknowledged, to any process, before the call. Use it when a request must see
 // a write that another instance has just made.
 func (c *Client) Sync(ctx context.Context) error {
-	err := c.node.Sync(ctx)
+	err := c.node.Follower.Sync(ctx)
 	if err != nil && !errors.Is(err, ErrClosed) {
 		return fmt.Errorf("larder: sync: %w", err)
 	}
@@ -138,34 +134,35 @@ func (c *Client) Sync(ctx context.Context) error {
 }
 
 // Close waits until loads, refreshes and writes have ended or ctx has, makes a
-// last attempt at pending invalidations, and stops the Client. Later calls do
-// nothing, and later reads return ErrClosed.
+// last attempt at pending invalidations, stops the Client, and waits for the calls
+// of Hooks.Applied that are still due. Later calls do nothing, and later reads
+// return ErrClosed.
 func (c *Client) Close(ctx context.Context) (err error) {
 	c.closeOnce.Do(func() {
-		err = errors.Join(c.node.BeginClose(ctx), c.work.Drain(ctx), c.node.Close(ctx))
+		err = errors.Join(c.node.BeginClose(ctx), c.work.Drain(ctx), c.node.Close(ctx), c.applied.close(ctx))
 		<-c.swept
 	})
 	return err
 }
 
-func (c *Client) register(name string, idParts int, cache anyCache) error {
+func (c *Client) register(cache *cacheCore) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.caches[name] != nil {
-		return fmt.Errorf("larder: the client already has a cache named %q", name)
+	if c.caches[cache.name] != nil {
+		return fmt.Errorf("larder: the client already has a cache named %q", cache.name)
 	}
-	c.caches[name] = cache
+	c.caches[cache.name] = cache
 	if s := c.node.Store(); s != nil {
-		s.NoteCache(name, idParts)
+		s.NoteCache(cache.name, cache.keys.Parts())
 	}
 	return nil
 }
 
 // allCaches returns the caches in the order of their names.
-func (c *Client) allCaches() []anyCache {
+func (c *Client) allCaches() []*cacheCore {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var caches []anyCache
+	var caches []*cacheCore
 	for _, name := range slices.Sorted(maps.Keys(c.caches)) {
 		caches = append(caches, c.caches[name])
 	}

@@ -7,76 +7,96 @@ import (
 	"github.com/larder-cache/larder/internal/read/flight"
 )
 
-// deliver does what follows from an answer, and returns it to the caller.
-func (r *request[K, V]) deliver(key K, a flight.Answer[V]) (V, error) {
-	hit := a.Entry != nil && a.From != flight.Loader
+func isHit(a flight.Answer) bool { return a.Entry != nil && a.From != flight.Loader }
+
+// deliver does what follows from an answer, before the caller gets it.
+func (r *request) deliver(key entry.Key, a flight.Answer) {
+	r.count(a)
+	r.tellCaller(key, a)
 	switch {
-	case !hit:
-		r.counts.misses.Add(1)
-	case a.From == flight.Local:
-		r.hits.add()
-	default:
-		r.counts.redisHits.Add(1)
+	case !isHit(a) || a.Fallback || r.cache.addon.Foreground:
+	case r.start >= a.Entry.RefreshAt:
+		r.refresh(key, a.Entry)
+	case int64(r.start) >= r.cache.auditAt.Load():
+		r.audit(key, a.Entry)
 	}
-	if hit && r.stale(a) {
-		r.counts.staleHits.Add(1)
-	}
-	if r.Tally != nil && hit {
-		r.Tally.Hits.Add(1)
-	} else if r.Tally != nil {
-		r.Tally.Misses.Add(1)
-	}
-	if r.Loader != nil {
-		r.passOn(key, a)
-	} else if a.Private {
-		Private(r.ctx) // for a loader of another Client
-	}
-	if hit && !a.Fallback && !r.Foreground {
-		if r.start >= a.Entry.RefreshAt {
-			r.refresh(key, a.Entry)
-		} else if int64(r.start) >= r.auditAt.Load() {
-			r.audit(key, a.Entry)
-		}
-	}
-	return r.valueOf(a)
 }
 
-func (r *request[K, V]) stale(a flight.Answer[V]) bool {
+func (r *request) count(a flight.Answer) {
+	c, hit := r.cache, isHit(a)
+	switch {
+	case !hit:
+		c.counts.misses.Add(1)
+	case a.From == flight.Local:
+		c.hits.add()
+	default:
+		c.counts.redisHits.Add(1)
+	}
+	if hit && r.stale(a) {
+		c.counts.staleHits.Add(1)
+	}
+	if r.tally != nil && hit {
+		r.tally.Hits.Add(1)
+	} else if r.tally != nil {
+		r.tally.Misses.Add(1)
+	}
+}
+
+func (r *request) stale(a flight.Answer) bool {
 	return a.Fallback || a.From != flight.Loader && r.start >= a.Entry.Fresh
 }
 
-func (c *Cache[K, V]) valueOf(a flight.Answer[V]) (value V, err error) {
-	switch {
+// valueOf returns what the caller gets for an answer.
+func (c *cacheCore) valueOf(a flight.Answer) (entry.Value, error) {
+	switch clone := c.loader.User.Clone; {
 	case a.Err != nil:
-		return value, a.Err
+		return entry.Value{}, a.Err
 	case a.Entry.NotFound:
-		return value, ErrNotFound
-	case c.opts.Clone != nil:
-		return c.opts.Clone(a.Entry.Value), nil
+		return entry.Value{}, ErrNotFound
+	case clone != nil:
+		return clone(a.Entry.Value), nil
 	}
 	return a.Entry.Value, nil
 }
 
+// tellCaller tells the loader that is calling, if one is, what its value now rests on.
+func (r *request) tellCaller(key entry.Key, a flight.Answer) {
+	if r.caller != nil {
+		r.passOn(key, a)
+	}
+	if r.foreign == nil {
+		return
+	}
+	if a.Private {
+		r.foreign.Private()
+	}
+	// The other Client hears of no invalidation of this one's entries.
+	r.foreign.ExpireUnlessAsked(r.foreign.Began())
+	r.foreign.Node.Breaker.Warn("larder: a loader read a cache of another Client, so its value is not stored unless it calls SetTTL; "+
+		"make both caches on one Client", "cache", r.foreign.Name, "read", r.cache.name)
+}
+
 // passOn makes the entry that the calling loader builds depend on this answer.
-func (r *request[K, V]) passOn(key K, a flight.Answer[V]) {
-	at, err := r.addressOf(key)
+func (r *request) passOn(key entry.Key, a flight.Answer) {
+	c := r.cache
+	at, err := c.addressOf(key)
 	if err != nil {
 		return // no invalidation can name this key
 	}
-	r.Loader.Depend(at.Subject.Key, r.clearRef)
+	r.caller.Depend(at.Subject.Key, c.clearRef)
 	switch {
 	case a.Entry != nil:
 		inner := a.Entry.Lineage
 		inner.Since = max(inner.Since, r.view.SyncedAt)
-		inner.Committed = max(inner.Committed, r.node.Merge(inner.Bound, r.bound).Committed(r.view))
+		inner.Committed = max(inner.Committed, c.state.Merge(inner.Bound, r.bound).Committed(r.view))
 		if !inner.Bound.Tracked() {
-			inner.Bound = r.node.Manual(inner.Bound)
+			inner.Bound = c.state.Manual(inner.Bound)
 		}
 		inner.Transient = inner.Transient || a.Fallback
-		r.Loader.Inherit(inner)
+		r.caller.Inherit(inner)
 	case !errors.Is(a.Err, ErrNotCached):
 		// The loader may turn the error into a default. What the failed load had read
 		// is unknown, so that is born expired: it answers no later read.
-		r.Loader.Inherit(entry.Lineage{Since: r.start, Committed: r.start, Private: a.Private})
+		r.caller.Inherit(entry.Lineage{Since: r.start, Committed: r.start, Private: a.Private})
 	}
 }

@@ -194,7 +194,8 @@ func TestACycleFailsAtOnceAndNamesItsKeys(t *testing.T) {
 		wantError(t, errorOf(cache.Get(t.Context(), "a")), `cycle: "item:a" -> "item:b" -> "item:a"`)
 		x, y := goGet(t.Context(), cache, "x"), goGet(t.Context(), cache, "y") // each half begun by another caller
 		wantError(t, errors.Join((<-x).err, (<-y).err), "cycle", "item:x", "item:y")
-		wantEqual(t, "the wait", time.Since(began), 4*time.Millisecond)
+		// One millisecond is for the half that joined a failed load, and tried once itself.
+		wantEqual(t, "the wait", time.Since(began), 5*time.Millisecond)
 	})
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/coherence/publish"
 	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/read/load"
-	"github.com/larder-cache/larder/internal/read/turn"
 )
 
 var (
@@ -27,7 +27,7 @@ var (
 
 	// ErrOverloaded is wrapped by the error of a read whose load waited for
 	// Options.LoadTimeout without getting one of Config.MaxLoads turns.
-	ErrOverloaded = turn.ErrOverloaded
+	ErrOverloaded = flight.ErrOverloaded
 
 	// ErrLimit is wrapped by every error about a stated limit of size or depth.
 	ErrLimit = ref.ErrLimit

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
@@ -206,7 +205,7 @@ func TestStaleIfErrorFindsAnExpiredEntryInRedis(t *testing.T) {
 	wantGet(t, db.cache(t, open(t, server.URL(), calm), opts), "k", 1)
 	db.failWith(errSource)
 	client := open(t, server.URL(), calm)
-	node.Of(client).Clock.Advance(10 * time.Minute)
+	larder.NodeOf(client).Clock.Advance(10 * time.Minute)
 	cache := db.cache(t, client, opts)
 	wantFrom(t, cache, "k", 1, larder.FromRedis)
 	wantEqual(t, "loads", db.loads("k"), 2)
@@ -257,7 +256,7 @@ func TestWhatALaggingSourceGaveLastsOnlyUntilItHasCaughtUp(t *testing.T) {
 
 func TestCommitLagTrustsEntriesOnlyWhileTheWatermarkAdvances(t *testing.T) {
 	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
-		db, n := newSource(map[string]int{"k": 1}), node.Of(client)
+		db, n := newSource(map[string]int{"k": 1}), larder.NodeOf(client)
 		cache := db.cache(t, client, options{CommitLag: 2 * time.Second})
 		wantFrom(t, cache, "k", 1, larder.FromLoader)
 		for range 5 {

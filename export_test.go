@@ -1,5 +1,10 @@
 package larder
 
+import "github.com/larder-cache/larder/internal/coherence/node"
+
+// NodeOf returns the inside of a Client.
+func NodeOf(c *Client) *node.Node { return c.node }
+
 // WithCapacities returns cfg with room for few marks and pending invalidations.
 // Zero keeps the default.
 func WithCapacities(cfg Config, marks, pending int) Config {
@@ -8,4 +13,4 @@ func WithCapacities(cfg Config, marks, pending int) Config {
 }
 
 // Sweep frees outdated local entries now.
-func (c *Cache[K, V]) Sweep() { c.sweep() }
+func (c *Cache[K, V]) Sweep() { c.core.sweep() }

@@ -20,6 +20,7 @@ type Hooks struct {
 	// Applied is told of the invalidations that take effect in this process after
 	// Open has returned, whoever made them. Unlike the others it runs on a goroutine
 	// of its own, one call at a time, and may be slow: it never delays the bound.
+	// Client.Close waits for the calls that are due, so the hook must not call that.
 	Applied func(context.Context, AppliedEvent)
 
 	// Mismatch is called when the auditor has found a stale entry.
@@ -54,14 +55,14 @@ type MismatchEvent struct {
 }
 
 // startHooks calls the LoadStart hooks, and returns what calls the LoadEnd hooks.
-func (j *job[K, V]) startHooks(ctx context.Context) (context.Context, func(time.Duration, error)) {
-	hooks := j.client.cfg.Hooks
+func (j *job) startHooks(ctx context.Context) (context.Context, func(time.Duration, error)) {
+	hooks := j.cache.client.cfg.Hooks
 	if len(hooks) == 0 {
 		return ctx, func(time.Duration, error) {}
 	}
-	event := LoadEvent{Cache: j.name, Refs: make([]Ref, len(j.Flights)), Background: j.background}
-	for i, f := range j.Flights {
-		event.Refs[i] = Ref{f.Ref}
+	event := LoadEvent{Cache: j.cache.name, Refs: make([]Ref, len(j.call.Flights)), Background: j.background}
+	for i, f := range j.call.Flights {
+		event.Refs[i] = Ref{f.At.Ref}
 	}
 	contexts := make([]context.Context, len(hooks))
 	for i, h := range hooks {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/format/ref"
+	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
@@ -35,13 +36,18 @@ func (c *Client) Invalidate(ctx context.Context, refs ...Ref) error {
 
 // Invalidate is Client.Invalidate for keys of this cache, with all their variants.
 func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
-	refs := make([]Ref, len(keys))
+	boxed := make([]entry.Key, len(keys))
 	for i, key := range keys {
-		refs[i] = c.Ref(key)
+		boxed[i] = c.box(key)
 	}
+	return c.core.invalidate(ctx, boxed)
+}
+
+func (c *cacheCore) invalidate(ctx context.Context, keys []entry.Key) error {
+	refs := make([]Ref, len(keys))
 	var aliases []Ref
-	for _, key := range keys {
-		aliases = c.appendAlias(aliases, key)
+	for i, key := range keys {
+		refs[i], aliases = c.refOf(key), c.appendAlias(aliases, key)
 	}
 	if len(keys) > maxRefsPerCall || aliases == nil {
 		return c.client.Invalidate(ctx, refs...)
@@ -50,8 +56,8 @@ func (c *Cache[K, V]) Invalidate(ctx context.Context, keys ...K) error {
 }
 
 // appendAlias appends the Ref that all spellings of key share, unless that is its own.
-func (c *Cache[K, V]) appendAlias(refs []Ref, key K) []Ref {
-	if alias, ok := c.keys.Alias(key); ok {
+func (c *cacheCore) appendAlias(refs []Ref, key entry.Key) []Ref {
+	if alias, ok := c.keys.Alias(key.Ptr); ok {
 		return append(refs, Ref{ref.Key(c.name, alias)})
 	}
 	return refs
@@ -60,7 +66,7 @@ func (c *Cache[K, V]) appendAlias(refs []Ref, key K) []Ref {
 // Clear is Client.Invalidate for every entry of this cache, and those built from
 // them. It costs the same however many there are; Redis frees them by their TTL.
 func (c *Cache[K, V]) Clear(ctx context.Context) error {
-	return c.client.Invalidate(ctx, Ref{c.clearRef})
+	return c.core.client.Invalidate(ctx, Ref{c.core.clearRef})
 }
 
 // hideAll returns the valid refs as Redis knows them, and what is wrong with the others.
@@ -71,7 +77,7 @@ func (c *Client) hideAll(refs []Ref) (hidden []string, invalid error) {
 	hidden = make([]string, 0, len(refs))
 	for i, r := range refs {
 		if err := ref.Check(r.text); err == nil {
-			hidden = append(hidden, c.node.HideRef(r.text))
+			hidden = append(hidden, c.node.Hider.HideRef(r.text))
 		} else if invalid == nil {
 			invalid = fmt.Errorf("larder: Ref %d of %d: %w", i+1, len(refs), err)
 		}
@@ -79,7 +85,6 @@ func (c *Client) hideAll(refs []Ref) (hidden []string, invalid error) {
 	return hidden, invalid
 }
 
-//nolint:unparam // a Write uses the record, which the linter misses in generic code
 func (c *Client) invalidate(ctx context.Context, refs []Ref, claim *store.Claim) (record store.Record, err error) {
 	hidden, invalid := c.hideAll(refs)
 	if len(hidden) == 0 {

@@ -3,8 +3,11 @@ package larder
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/flight"
+	"github.com/larder-cache/larder/internal/read/local"
 )
 
 // GetMany is Get for up to 10,000 keys. It reads those that the process lacks
@@ -15,47 +18,55 @@ import (
 // returns the others together with a *BatchError.
 func (c *Cache[K, V]) GetMany(ctx context.Context, keys []K) (map[K]V, error) {
 	if len(keys) > maxBatchKeys {
-		return nil, fmt.Errorf("larder: cache %s: a batch of %d keys is %w of %d", c.name, len(keys), ErrLimit, maxBatchKeys)
+		return nil, c.core.tooManyKeys(len(keys))
 	}
-	r := c.newRequest(ctx)
-	r.many = true
+	r := c.core.newRequest(ctx)
 	values := make(map[K]V, len(keys))
-	var failures BatchError[K]
-	r.readMany(keys, func(key K, a flight.Answer[V]) {
-		switch value, err := r.deliver(key, a); {
+	var failures *BatchError[K]
+	take := func(key K, a flight.Answer) {
+		switch value, err := c.valueOf(a); {
 		case err == nil:
 			values[key] = value
 		case a.Entry != nil: // not found
-		case failures.first == nil:
-			failures = BatchError[K]{Errors: map[K]error{key: err}, first: err}
+		case failures == nil:
+			failures = &BatchError[K]{Errors: map[K]error{key: err}, first: err}
 		default:
 			failures.Errors[key] = err
 		}
-	})
-	if failures.first != nil {
-		return values, &failures
+	}
+
+	var missing []entry.Key
+	for i, key := range keys {
+		found := local.Get[K, V](&c.core.local, key)
+		if a, ok := r.hit(found); ok {
+			take(key, a)
+		} else if r.servable(found) {
+			take(key, r.read(c.box(key), found))
+		} else {
+			missing = append(slices.Grow(missing, len(keys)-i), c.box(key))
+		}
+	}
+	r.readMany(missing, func(key entry.Key, a flight.Answer) { take(entry.KeyAs[K](key), a) })
+	if failures != nil {
+		return values, failures
 	}
 	return values, nil
 }
 
-// readMany is read for many keys. It calls answered once for each element.
-func (r *request[K, V]) readMany(keys []K, answered func(K, flight.Answer[V])) {
+func (c *cacheCore) tooManyKeys(n int) error {
+	return fmt.Errorf("larder: cache %s: a batch of %d keys is %w of %d", c.name, n, ErrLimit, maxBatchKeys)
+}
+
+// readMany is read for keys that the local tier could not answer. It calls answered
+// once for each element.
+func (r *request) readMany(missing []entry.Key, answered func(entry.Key, flight.Answer)) {
 	defer r.resume()
-	var missing []K
-	for i, key := range keys {
-		if e := r.local.Get(key); r.servable(e) {
-			answered(key, flight.Answer[V]{Entry: e, From: flight.Local})
-			continue
-		}
-		if missing == nil {
-			missing = make([]K, 0, len(keys)-i)
-		}
-		missing = append(missing, key)
-	}
+	r.many = true
 	for len(missing) > 0 {
-		var again []K
+		var again []entry.Key
 		for i, w := range r.joinMany(missing) {
 			if a, ok := r.await(w); ok {
+				r.deliver(missing[i], a)
 				answered(missing[i], a)
 			} else {
 				again = append(again, missing[i])
@@ -67,15 +78,16 @@ func (r *request[K, V]) readMany(keys []K, answered func(K, flight.Answer[V])) {
 
 // joinMany is join for each key. The flights it opens run even if a key's
 // MarshalText panics, because other reads may have joined them.
-func (r *request[K, V]) joinMany(keys []K) []waiter[K, V] {
-	waiters, opened := make([]waiter[K, V], len(keys)), make([]*flight.Flight[K, V], 0, len(keys))
+func (r *request) joinMany(keys []entry.Key) []waiter {
+	waiters, opened := make([]waiter, len(keys)), make([]*flight.Flight, 0, len(keys))
 	defer func() {
 		if len(opened) > 0 {
 			r.run(opened)
 		}
 	}()
 	for i, key := range keys {
-		if waiters[i] = r.join(key); waiters[i].opened {
+		waiters[i] = r.join(key)
+		if waiters[i].opened {
 			opened = append(opened, waiters[i].flight)
 		}
 	}

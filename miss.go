@@ -9,113 +9,121 @@ import (
 
 	"github.com/larder-cache/larder/internal/coherence/breaker"
 	"github.com/larder-cache/larder/internal/coherence/view"
-	"github.com/larder-cache/larder/internal/lease"
 	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/read/load"
-	"github.com/larder-cache/larder/internal/read/turn"
 	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/work"
 )
 
 // A job is flights that run together, and what they have in common. Each
 // goroutine has its own copy.
-type job[K comparable, V any] struct {
-	*Cache[K, V]
-	load.Call[K, V]
+type job struct {
+	cache   *cacheCore
+	call    load.Call
 	ctx     context.Context // for its values only
 	session breaker.Session
 	kind    work.Kind // of the goroutines that it starts
 
 	// With a quota, each load queues for a place in it, until unwanted is closed.
-	quota    turn.Quota
+	quota    flight.Quota
 	unwanted <-chan struct{}
 
 	alone      bool // it keeps away from Redis, since another load of its keys was private
 	background bool // it is a refresh or an audit
 }
 
-// errUnwanted ends a flight that was still queued when its batch was given up.
-// Reads that had joined it go again.
+// errUnwanted ends a flight whose caller has given up: one that was still queued for a
+// batch, or one whose loader was that caller's own. Reads that had joined it go again.
 var errUnwanted = errors.New("larder: the load is no longer wanted")
 
 // miss takes open flights through the steps that docs/architecture.md numbers. It
 // returns after the second, and leaves the rest to goroutines that outlive the caller.
-func (j job[K, V]) miss() {
+func (j job) miss() {
 	// 2. Read Redis.
 	if !j.alone {
-		j.session = j.newSession(j.Required)
+		j.session = j.cache.newSession(j.call.Required)
 	}
 	if j.session.Open() && !j.expectsMiss() {
-		j.Flights = j.readRedis()
+		j.call.Flights = j.readRedis()
 	}
 
-	for rest := j.Flights; len(rest) > 0; {
+	for rest := j.call.Flights; len(rest) > 0; {
 		part := j
-		if part.Flights = rest; !j.Batch {
-			part.Flights = rest[:1]
+		part.call.Flights = rest
+		if !j.call.Batch {
+			part.call.Flights = rest[:1]
 		}
-		if rest = rest[len(part.Flights):]; !j.client.work.Start(j.kind, part.leaseAndLoad) {
-			j.flights.Fail(part.Flights, ErrClosed)
+		rest = rest[len(part.call.Flights):]
+		if !j.cache.client.work.Start(j.kind, part.leaseAndLoad) {
+			j.cache.flights.Fail(part.call.Flights, ErrClosed)
 		}
 	}
 }
 
 // leaseAndLoad is the rest of a miss, for one key or one batch. It ends a piece of work.
-func (j *job[K, V]) leaseAndLoad() {
-	for began := time.Now(); len(j.Flights) > 0; {
+func (j *job) leaseAndLoad() {
+	for began := time.Now(); len(j.call.Flights) > 0; {
 		// 3. Take a turn. It comes before the lease, so that no process waits for a
 		// load that is queued.
-		queued, err := time.Now(), error(nil)
-		if j.Turn, err = j.takeTurn(); err != nil {
-			j.flights.Fail(j.Flights, fmt.Errorf("%w (cache %s)", err, j.name))
+		queued := time.Now()
+		if err := j.takeTurn(); err != nil {
+			j.cache.flights.Fail(j.call.Flights, fmt.Errorf("%w (cache %s)", err, j.cache.name))
 			break
 		}
 		began = began.Add(time.Since(queued))
 
 		// 4. Ask for the leases.
-		theirs, asked := []*flight.Flight[K, V](nil), j.node.Clock.Now()
-		if j.session.Open() && time.Since(began) < j.opts.LoadTimeout {
-			j.Flights, theirs = j.requestLeases()
+		theirs, asked := []*flight.Flight(nil), j.cache.now()
+		if j.session.Open() && time.Since(began) < j.cache.opts.LoadTimeout {
+			j.call.Flights, theirs = j.requestLeases()
 		}
 		switch {
-		case len(j.Flights) == 0:
-			j.Turn.End()
+		case len(j.call.Flights) == 0:
+			j.call.Turn.End()
 		case len(theirs) == 0:
 			j.load()
 			return
 		default: // the loader may read one of theirs, so the wait goes on beside it
-			j.client.work.Start(work.Part, new(*j).load)
+			j.cache.client.work.Start(work.Part, new(*j).load)
 		}
-		if j.Flights = theirs; len(theirs) > 0 {
-			j.node.Wakes.Wait(theirs[0].Lease.Holder(), asked, lease.PollDelay(time.Since(began)))
+		j.call.Flights = theirs
+		if len(theirs) > 0 {
+			j.cache.node.Wakes.Wait(theirs[0].Lease.Holder(), asked, flight.PollDelay(time.Since(began)))
 			j.session.Refill()
 		}
 	}
-	j.client.work.End()
+	j.cache.client.work.End()
 }
 
 // load takes the last two steps, and keeps the leases alive meanwhile.
-func (j *job[K, V]) load() {
-	if slices.ContainsFunc(j.Flights, func(f *flight.Flight[K, V]) bool { return f.Lease.Held }) {
-		j.RenewEvery = j.node.Store().LeaseTime() / 3
-		j.Renew = func() { lease.Renew(j.node.Store(), &j.session, leasesOf(j.Flights)) }
+func (j *job) load() {
+	if slices.ContainsFunc(j.call.Flights, func(f *flight.Flight) bool { return f.Lease.Held }) {
+		j.call.RenewEvery = j.cache.node.Store().LeaseTime() / 3
+		j.call.Renew = func() { flight.RenewLeases(j.cache.node.Store(), &j.session, leasesOf(j.call.Flights)) }
 	}
 	// 5. Load, and store in Redis. 6. Install locally, and answer.
-	j.runLoader(func(loaded load.Load[V]) {
+	j.runLoader(func(loaded load.Load) {
+		// A GetWith's loader may have read memory that was no longer its caller's:
+		//
+		//	caller: times out and returns, and its server reuses the request's buffer
+		//	loader: reads another request's id from that buffer
+		if j.call.Flights[0].Abandoned.Load() {
+			loaded.Fail(1, errUnwanted)
+		}
 		leftover := j.store(&loaded)
 		j.install(&loaded)
-		j.node.BestEffort(leftover...)
+		j.cache.node.Breaker.BestEffort(leftover...)
 	})
 }
 
 // runLoader is Loader.Run between the hooks. It ends a piece of work once then has
 // returned, so that Close does not wait for a loader that hangs.
-func (j *job[K, V]) runLoader(then func(load.Load[V])) {
+func (j *job) runLoader(then func(load.Load)) {
 	ctx, endHooks := j.startHooks(context.WithoutCancel(j.ctx))
-	j.loader.Run(ctx, j.Call, func(loaded load.Load[V]) {
-		defer j.client.work.End()
-		j.counts.addLoad(len(j.Flights), loaded.Took, loaded.Err)
+	j.cache.loader.Run(ctx, j.call, func(loaded load.Load) {
+		defer j.cache.client.work.End()
+		j.cache.counts.addLoad(len(j.call.Flights), loaded.Took, loaded.Err)
 		endHooks(loaded.Took, loaded.Err)
 		then(loaded)
 	})
@@ -123,27 +131,27 @@ func (j *job[K, V]) runLoader(then func(load.Load[V])) {
 
 // loadInTx is miss for a caller inside a transaction, whose connection only its own
 // goroutine may use.
-func (j job[K, V]) loadInTx() {
-	size := len(j.Flights)
-	if !j.Batch {
+func (j job) loadInTx() {
+	size := len(j.call.Flights)
+	if !j.call.Batch {
 		size = 1
 	}
-	for j.Flights = range slices.Chunk(j.Flights, size) {
+	for j.call.Flights = range slices.Chunk(j.call.Flights, size) {
 		ctx, endHooks := j.startHooks(j.ctx)
-		loaded := j.loader.RunInTx(ctx, j.Call)
-		j.counts.addLoad(size, loaded.Took, loaded.Err)
+		loaded := j.cache.loader.RunInTx(ctx, j.call)
+		j.cache.counts.addLoad(size, loaded.Took, loaded.Err)
 		endHooks(loaded.Took, loaded.Err)
 		j.install(&loaded)
 	}
 }
 
 // newSession begins a use of Redis, if this cache may trust what it finds there.
-func (c *Cache[K, V]) newSession(bound *view.Bound) breaker.Session {
+func (c *cacheCore) newSession(bound *view.Bound) breaker.Session {
 	if !c.inRedis {
 		return breaker.Session{}
 	}
-	s := c.node.Session()
-	if s.Open() && !c.remote.LogSuffices(bound, c.node.Clock.Now(), s.View) {
+	s := c.node.Breaker.Session()
+	if s.Open() && !c.redis.LogSuffices(bound, c.now(), s.View) {
 		return breaker.Session{}
 	}
 	return s
@@ -155,13 +163,13 @@ const coldAfter = 32
 // expectsMiss reports whether to leave the look in Redis to the request for the lease.
 // That saves a cold cache a round trip. It takes a free turn, or a value that is in
 // Redis after all would wait behind loads.
-func (j *job[K, V]) expectsMiss() bool {
-	return j.leasesInARow.Load() >= coldAfter && len(j.Flights) == 1 && j.quota == nil && j.client.turns.HasFree()
+func (j *job) expectsMiss() bool {
+	return j.cache.leasesInARow.Load() >= coldAfter && len(j.call.Flights) == 1 && j.quota == nil && j.cache.client.turns.HasFree()
 }
 
 // noteLease counts a key for which Redis had nothing and gave the lease. Any other
 // answer starts the count again.
-func (c *Cache[K, V]) noteLease(granted bool) {
+func (c *cacheCore) noteLease(granted bool) {
 	if n := c.leasesInARow.Load(); granted && n < coldAfter {
 		c.leasesInARow.Add(1)
 	} else if !granted && n > 0 {
@@ -170,28 +178,28 @@ func (c *Cache[K, V]) noteLease(granted bool) {
 }
 
 // readRedis finishes the flights that Redis can answer, and returns the others.
-func (j *job[K, V]) readRedis() (missed []*flight.Flight[K, V]) {
-	ops, from := j.remote.Read(&j.session, j.Flights)
+func (j *job) readRedis() (missed []*flight.Flight) {
+	ops, from := j.cache.redis.Read(&j.session, j.call.Flights)
 	if ops == nil {
-		return j.Flights
+		return j.call.Flights
 	}
-	return j.accept(j.Flights, from, func(i int) []byte { return ops[i].Value() })
+	return j.accept(j.call.Flights, from, func(i int) []byte { return ops[i].Value() })
 }
 
 // accept finishes the flights whose value from Redis will do, and returns the others.
-func (j *job[K, V]) accept(flights []*flight.Flight[K, V], from store.Role, value func(int) []byte) (missed []*flight.Flight[K, V]) {
-	found := make([]*entry.Entry[V], len(flights))
-	j.remote.Open(&j.session, flights, from, value, found)
-	now := j.node.Clock.Now()
+func (j *job) accept(flights []*flight.Flight, from store.Role, value func(int) []byte) (missed []*flight.Flight) {
+	found := make([]*entry.Entry, len(flights))
+	j.cache.redis.Open(&j.session, flights, from, value, found)
+	now := j.cache.now()
 	for i, f := range flights {
 		e := found[i]
 		if e != nil && now < e.Stale && (f.Replaces == 0 || e.Version > f.Replaces && now < e.Fresh) {
-			j.noteLease(false)
-			j.local.Install(f.Key, e, f.With(e.Deps), f.View.LastMark)
-			j.flights.Finish(f, flight.Answer[V]{Entry: e, From: flight.Redis})
+			j.cache.noteLease(false)
+			j.cache.install(f, e)
+			j.cache.flights.Finish(f, flight.Answer{Entry: e, From: flight.Redis})
 			continue
 		}
-		if e != nil && j.opts.StaleIfError > 0 {
+		if e != nil && j.cache.opts.StaleIfError > 0 {
 			f.Expired.Store(e)
 		}
 		if from == store.Primary { // the primary's copy may pass where a replica's could not
@@ -203,24 +211,25 @@ func (j *job[K, V]) accept(flights []*flight.Flight[K, V], from store.Role, valu
 }
 
 // takeTurn queues for a place in the job's quota, if it has one, and then for a turn.
-func (j *job[K, V]) takeTurn() (*turn.Turn, error) {
+func (j *job) takeTurn() (err error) {
 	in := j.quota
 	if in != nil {
 		select {
 		case in <- struct{}{}:
-		case <-j.flights.Urgent(j.Flights[0]):
+		case <-j.cache.flights.Urgent(j.call.Flights[0]):
 			in = nil
 		case <-j.unwanted:
-			return nil, errUnwanted
-		case <-j.node.Done():
-			return nil, ErrClosed
+			return errUnwanted
+		case <-j.cache.node.Done():
+			return ErrClosed
 		}
 	}
-	return j.client.turns.Take(in, j.Depth, j.opts.LoadTimeout)
+	j.call.Turn, err = j.cache.client.turns.Take(in, j.call.Depth, j.cache.opts.LoadTimeout)
+	return err
 }
 
-func leasesOf[K comparable, V any](flights []*flight.Flight[K, V]) []*lease.Lease {
-	leases := make([]*lease.Lease, len(flights))
+func leasesOf(flights []*flight.Flight) []*flight.Lease {
+	leases := make([]*flight.Lease, len(flights))
 	for i, f := range flights {
 		leases[i] = &f.Lease
 	}
@@ -229,17 +238,18 @@ func leasesOf[K comparable, V any](flights []*flight.Flight[K, V]) []*lease.Leas
 
 // requestLeases finishes the flights that now find a value. Of the others, mine
 // are to be loaded now, and theirs are being loaded elsewhere.
-func (j *job[K, V]) requestLeases() (mine, theirs []*flight.Flight[K, V]) {
-	for asking := j.Flights; len(asking) > 0; {
-		lease.Request(j.node.Store(), &j.session, leasesOf(asking))
-		var found []*flight.Flight[K, V]
+func (j *job) requestLeases() (mine, theirs []*flight.Flight) {
+	for asking := j.call.Flights; len(asking) > 0; {
+		flight.RequestLeases(j.cache.node.Store(), &j.session, leasesOf(asking))
+		var found []*flight.Flight
 		for _, f := range asking {
-			switch j.noteLease(f.Lease.Held); f.Lease.Outcome {
-			case lease.Load:
+			j.cache.noteLease(f.Lease.Held)
+			switch f.Lease.Outcome {
+			case flight.LoadNow:
 				mine = append(mine, f)
-			case lease.Wait:
+			case flight.WaitForHolder:
 				theirs = append(theirs, f)
-			case lease.Found:
+			case flight.FoundValue:
 				found = append(found, f)
 			}
 		}
@@ -249,14 +259,14 @@ func (j *job[K, V]) requestLeases() (mine, theirs []*flight.Flight[K, V]) {
 }
 
 // store ends the leases of a load, and puts in Redis the results that may be kept.
-func (j *job[K, V]) store(loaded *load.Load[V]) (leftover []store.Op) {
-	return lease.End(j.node.Store(), &j.session, leasesOf(j.Flights), func(i int, token string) store.Op {
-		r, at := loaded.Results[i], j.Flights[i].Place
+func (j *job) store(loaded *load.Load) (leftover []store.Op) {
+	return flight.EndLeases(j.cache.node.Store(), &j.session, leasesOf(j.call.Flights), func(i int, token string) store.Op {
+		r, at := loaded.Results[i], j.call.Flights[i].At.Place
 		if r.Err != nil {
 			return store.Release(at, token)
 		}
-		if r.Keep && !r.Entry.Bound.Outlived(loaded.Stamp) {
-			if op, ok := j.remote.Fill(&j.Flights[i].Address, token, r, r.Entry.Header(loaded.Stamp, loaded.Took)); ok {
+		if r.Share && !r.Entry.Bound.Outlived(loaded.Stamp) {
+			if op, ok := j.cache.redis.Fill(&j.call.Flights[i].At, token, r, r.Entry.Header(loaded.Stamp, loaded.Took)); ok {
 				return op
 			}
 		}
@@ -265,14 +275,14 @@ func (j *job[K, V]) store(loaded *load.Load[V]) (leftover []store.Op) {
 }
 
 // install puts the results of a load in the local tier, and finishes the flights.
-func (j *job[K, V]) install(loaded *load.Load[V]) {
-	for i, f := range j.Flights {
+func (j *job) install(loaded *load.Load) {
+	for i, f := range j.call.Flights {
 		r := loaded.Results[i]
 		if r.Keep {
-			j.local.Install(f.Key, r.Entry, f.With(r.Entry.Deps), f.View.LastMark)
+			j.cache.install(f, r.Entry)
 		} else if r.Err == nil && !j.alone {
-			j.local.Drop(f.Key) // what was there is outdated, with nothing to replace it
+			j.cache.local.Drop(f.Key) // what was there is outdated, with nothing to replace it
 		}
-		j.flights.Finish(f, flight.Answer[V]{Entry: r.Entry, Err: r.Err, Private: loaded.Private})
+		j.cache.flights.Finish(f, flight.Answer{Entry: r.Entry, Err: r.Err, ErrBasis: loaded.ErrBasis, Private: loaded.Private})
 	}
 }

@@ -8,8 +8,6 @@ import (
 	"reflect"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/format/keys"
 	"github.com/larder-cache/larder/internal/format/ref"
@@ -79,6 +77,11 @@ type Options[K comparable, V any] struct {
 	// is loaded that soon after an invalidation lasts only until it has caught up.
 	SourceLag time.Duration
 
+	// OutliveRedis keeps serving local entries that rest on tracked SQL alone while
+	// Redis is down; PostgreSQL then keeps them right. Set it only if nothing calls
+	// Invalidate, Clear or Write for this cache: a process without Redis does not hear those.
+	OutliveRedis bool
+
 	// Version keeps entries apart from those of other releases. Change it when the
 	// meaning of a value changes; a change of its type is noticed without it.
 	Version string
@@ -103,7 +106,8 @@ type Options[K comparable, V any] struct {
 	// and must not change what their maps, slices and pointers refer to.
 	Clone func(V) V
 
-	// Codec encodes values. The zero Codec is JSON.
+	// Codec encodes values. The zero Codec is JSON. A value that it does not bring back
+	// exactly, such as one with an unexported field, is kept in the process only.
 	Codec Codec
 
 	// AuditEvery turns the auditor on. At most this often it loads a key that was
@@ -111,7 +115,29 @@ type Options[K comparable, V any] struct {
 	AuditEvery time.Duration
 }
 
-func (o Options[K, V]) withDefaults(maxLag time.Duration) (Options[K, V], error) {
+// settings are the Options that do not depend on a cache's types.
+type settings struct {
+	TTL, Stale, NotFoundTTL, LoadTimeout, StaleIfError, SoftTimeout time.Duration
+	MaxLag, CommitLag, SourceLag, AuditEvery                        time.Duration
+
+	Jitter          float64
+	Outbox, Version string
+	OutliveRedis    bool
+	Tier            Tier
+	MaxEntries      int
+	MaxBytes        int64
+	Codec           Codec
+}
+
+func (o Options[K, V]) settings() settings {
+	return settings{
+		o.TTL, o.Stale, o.NotFoundTTL, o.LoadTimeout, o.StaleIfError, o.SoftTimeout,
+		o.MaxLag, o.CommitLag, o.SourceLag, o.AuditEvery,
+		o.Jitter, o.Outbox, o.Version, o.OutliveRedis, o.Tier, o.MaxEntries, o.MaxBytes, o.Codec,
+	}
+}
+
+func (o settings) withDefaults(maxLag time.Duration, value reflect.Type) (settings, error) {
 	o.TTL = cmp.Or(o.TTL, 5*time.Minute)
 	o.MaxLag = cmp.Or(o.MaxLag, maxLag)
 	o.Jitter = max(cmp.Or(o.Jitter, 0.1), 0)
@@ -137,11 +163,11 @@ func (o Options[K, V]) withDefaults(maxLag time.Duration) (Options[K, V], error)
 		o.MaxEntries = cmp.Or(o.MaxEntries, 10_000)
 	}
 	var err error
-	o.Codec, err = o.Codec.withDefaults(reflect.TypeFor[V]())
+	o.Codec, err = o.Codec.withDefaults(value)
 	return o, err
 }
 
-func (o Options[K, V]) contradiction(maxLag time.Duration) string {
+func (o settings) contradiction(maxLag time.Duration) string {
 	switch {
 	case !(o.Jitter < 1):
 		return "Jitter must be below 1"
@@ -179,18 +205,21 @@ func checkDuration(field string, d, least time.Duration) error {
 }
 
 // loader returns what runs the user's code for a cache with these options.
-func (o Options[K, V]) loader(c *Client, name string, encoder *keys.Encoder[K], one func(context.Context, K) (V, error)) load.Loader[K, V] {
-	marshal, unmarshal := o.Codec.Marshal, o.Codec.Unmarshal
+func (o settings) loader(c *Client, name string, layout *keys.Layout, types cacheTypes) load.Loader {
+	codec := load.Codec{Type: types.value, Marshal: o.Codec.Marshal, Unmarshal: o.Codec.Unmarshal}
 	if o.Tier == LocalOnly {
-		if unmarshal = nil; o.MaxBytes == 0 {
-			marshal = nil
+		codec.Unmarshal = nil
+		if o.MaxBytes == 0 {
+			codec.Marshal = nil
 		}
 	}
-	return load.Loader[K, V]{
-		Node: c.node, Name: name, Log: c.cfg.Logger.With("cache", name), Warn: rate.Sometimes{Interval: time.Minute},
-		One: one, Many: o.LoadMany, Tags: o.Tags, Codec: load.Codec[V]{Marshal: marshal, Unmarshal: unmarshal},
+	bound := c.node.State.NewBound(o.MaxLag, o.CommitLag, store.OutboxSource(o.Outbox))
+	if !o.OutliveRedis {
+		bound = c.node.State.Manual(bound)
+	}
+	return load.Loader{
+		Node: c.node, Name: name, Log: c.cfg.Logger.With("cache", name), User: types.user, Codec: codec, Keys: layout, Bound: bound,
 		Timeout: o.LoadTimeout, TTL: o.TTL, Jitter: o.Jitter, Stale: o.Stale, StaleIfError: o.StaleIfError,
-		NotFoundTTL: o.NotFoundTTL, SourceLag: o.SourceLag, Clone: o.Clone, Keys: encoder,
-		Bound: c.node.NewBound(o.MaxLag, o.CommitLag, store.OutboxSource(o.Outbox)),
+		NotFoundTTL: o.NotFoundTTL, SourceLag: o.SourceLag, BySize: o.MaxBytes > 0,
 	}
 }

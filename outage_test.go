@@ -10,7 +10,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
@@ -276,7 +275,7 @@ func TestAPausedProcessSyncsOnceInsteadOfReloading(t *testing.T) {
 	wantGet(t, cache, "changed", 1)
 	db.set("changed", 2)
 	must(t, open(t, server.URL(), calm).Invalidate(t.Context(), cache.Ref("changed")))
-	node.Of(client).Clock.Advance(2 * calm.MaxLag)
+	larder.NodeOf(client).Clock.Advance(2 * calm.MaxLag)
 	wantGet(t, cache, "changed", 2)
 	wantGet(t, cache, "k", 1)
 	wantEqual(t, "loads", db.loads("k"), 1)
@@ -285,7 +284,7 @@ func TestAPausedProcessSyncsOnceInsteadOfReloading(t *testing.T) {
 func TestAHostWhoseClockIsOffSharesEntriesAndDeadlines(t *testing.T) {
 	server, db := testserver.StartRedis(t), newSource(map[string]int{"a": 1, "b": 2})
 	ahead := open(t, server.URL(), calm)
-	node.Of(ahead).Clock.Advance(time.Hour)
+	larder.NodeOf(ahead).Clock.Advance(time.Hour)
 	must(t, ahead.Sync(t.Context()))
 	opts := options{TTL: 10 * time.Minute}
 	a, b := db.cache(t, open(t, server.URL(), calm), opts), db.cache(t, ahead, opts)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
@@ -96,7 +95,7 @@ func TestALoadFromBeforeAnOutageDoesNotAnswerAGetMoreThanMaxLagLater(t *testing.
 	inProcess(t, larder.Config{}, func(t *testing.T, client *larder.Client) {
 		db := newSource(map[string]int{"k": 1})
 		cache, stall := db.cache(t, client, options{}), db.stallNext(t)
-		node.Of(client).BeginOutage()
+		larder.NodeOf(client).BeginOutage()
 		early := goGet(t.Context(), cache, "k")
 		<-stall.reached
 		db.set("k", 2) // and another process invalidates
@@ -117,7 +116,7 @@ func TestAnEntryBuiltDuringAnOutageCountsFromTheOldestThingItRead(t *testing.T) 
 			return inner.Get(ctx, key)
 		}, options{})
 		wantGet(t, inner, "k", 1)
-		node.Of(client).BeginOutage()
+		larder.NodeOf(client).BeginOutage()
 		db.set("k", 2) // and another process invalidates
 		pass(900 * time.Millisecond)
 		early := goGet(t.Context(), outer, "k")

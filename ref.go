@@ -2,6 +2,7 @@ package larder
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/larder-cache/larder/internal/format/keys"
 	"github.com/larder-cache/larder/internal/format/ref"
@@ -42,7 +43,7 @@ func ParseRef(text string) (Ref, error) {
 	if err := ref.Check(text); err != nil {
 		return Ref{}, fmt.Errorf("larder: %w", err)
 	}
-	return Ref{text}, nil
+	return Ref{strings.Clone(text)}, nil // text may point into a buffer that its caller reuses
 }
 
 // String returns the text of the Ref.

@@ -6,6 +6,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/larder-cache/larder/internal/coherence/view"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
@@ -59,7 +60,10 @@ type CacheStats struct {
 	// the mean time to load one key.
 	TimeSaved time.Duration `json:"time_saved"`
 
-	Unstorable int64 `json:"unstorable"` // values too large, or that the codec refused
+	// KeptRightBy counts the entries that this process has loaded or taken from Redis.
+	KeptRightBy KeptRightBy `json:"kept_right_by"`
+
+	Unstorable int64 `json:"unstorable"` // values too large, or that the codec cannot carry to Redis
 	Unreadable int64 `json:"unreadable"` // entries in Redis that did not decrypt or decode
 
 	// The local tier. Entries includes those outdated in the last half minute.
@@ -72,6 +76,15 @@ type CacheStats struct {
 	Mismatches int64 `json:"mismatches"` // stale entries that audits found
 }
 
+// KeptRightBy counts entries by what ends them when their source changes. A cache that
+// should follow PostgreSQL, but counts under Invalidate, reads through a pool that is
+// not attached.
+type KeptRightBy struct {
+	Tracking   int64 `json:"tracking"`   // the loader ran tracked SQL
+	Outbox     int64 `json:"outbox"`     // Options.CommitLag ties it to an outbox
+	Invalidate int64 `json:"invalidate"` // only an invalidation of its Refs, or its TTL
+}
+
 // HitRatio returns the fraction of reads that a tier answered, or 0 before any.
 func (s CacheStats) HitRatio() float64 {
 	hits := s.LocalHits + s.RedisHits
@@ -81,11 +94,11 @@ func (s CacheStats) HitRatio() float64 {
 // Stats returns a snapshot of the Client and its caches. It does no I/O.
 func (c *Client) Stats() Stats {
 	n := c.node
-	v, now := n.View(), n.Clock.Now()
+	v, now := n.State.View(), n.State.Clock.Now()
 	s := Stats{
-		Namespace: c.cfg.Namespace, BreakerOpen: !v.Usable(now), SyncAge: n.SyncAge(), InvalidationDelay: time.Duration(n.Delay.Load()),
+		Namespace: c.cfg.Namespace, BreakerOpen: !v.Usable(now), SyncAge: n.SyncAge(), InvalidationDelay: time.Duration(n.Follower.Delay.Load()),
 		Invalidations: c.invalidations.Load(), PendingInvalidations: n.Publisher.Waiting.Load(),
-		RedisErrors: n.Errors.Load(), Resets: n.Resets.Load(), Caches: []CacheStats{},
+		RedisErrors: n.Breaker.Errors.Load(), Resets: n.Follower.Resets.Load(), Caches: []CacheStats{},
 	}
 	for name, source := range v.Sources {
 		if strings.HasPrefix(name, store.OutboxSource("")) && source.Logged != 0 {
@@ -93,21 +106,24 @@ func (c *Client) Stats() Stats {
 		}
 	}
 	for _, cache := range c.allCaches() {
-		s.Caches = append(s.Caches, cache.Stats())
+		s.Caches = append(s.Caches, cache.stats())
 	}
 	return s
 }
 
 // Stats returns a snapshot of the Cache. It does no I/O.
-func (c *Cache[K, V]) Stats() CacheStats {
+func (c *Cache[K, V]) Stats() CacheStats { return c.core.stats() }
+
+func (c *cacheCore) stats() CacheStats {
 	n := &c.counts
 	entries, bytes := c.local.Size()
 	s := CacheStats{
 		Name: c.name, LocalHits: c.hits.sum(), RedisHits: n.redisHits.Load(), Misses: n.misses.Load(), StaleHits: n.staleHits.Load(),
 		Loads: n.loads.Load(), LoadErrors: n.loadErrors.Load(), LoadTime: time.Duration(n.loadTime.Load()),
-		Unstorable: c.loader.Unstorable.Load(), Unreadable: c.remote.Unreadable.Load(),
+		Unstorable: c.loader.Unstorable.Load(), Unreadable: c.redis.Unreadable.Load(),
 		Entries: int64(entries), Bytes: bytes, Evictions: c.local.Evictions.Load(),
-		Audits: n.audits.Load(), Mismatches: n.mismatches.Load(),
+		KeptRightBy: KeptRightBy{n.tracked.Load(), n.outboxed.Load(), n.byHand.Load()},
+		Audits:      n.audits.Load(), Mismatches: n.mismatches.Load(),
 	}
 	saved := float64(s.LocalHits+s.RedisHits) * float64(s.LoadTime) / float64(max(n.loadedKeys.Load(), 1))
 	s.TimeSaved = time.Duration(min(saved, 1<<62))
@@ -118,6 +134,18 @@ type counters struct {
 	redisHits, misses, staleHits            atomic.Int64
 	loads, loadedKeys, loadErrors, loadTime atomic.Int64
 	audits, mismatches                      atomic.Int64
+	tracked, outboxed, byHand               atomic.Int64
+}
+
+func (n *counters) addEntry(bound *view.Bound) {
+	switch {
+	case bound.Tracked():
+		n.tracked.Add(1)
+	case bound.HasOutbox():
+		n.outboxed.Add(1)
+	default:
+		n.byHand.Add(1)
+	}
 }
 
 func (n *counters) addLoad(keys int, took time.Duration, err error) {

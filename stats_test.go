@@ -24,6 +24,7 @@ func TestStatsCountEachReadOnceAndTheTimeThatHitsSaved(t *testing.T) {
 		s := client.Stats()
 		wantEqual(t, "the cache", s.Caches[0], larder.CacheStats{
 			Name: "item", LocalHits: 6, Misses: 2, Loads: 2, LoadErrors: 1, LoadTime: 2 * time.Second, TimeSaved: 6 * time.Second, Entries: 1,
+			KeptRightBy: larder.KeptRightBy{Invalidate: 1},
 		})
 		wantEqual(t, "the hit ratio", s.Caches[0].HitRatio(), 0.75)
 		s.Caches = nil

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	origin "github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/testing/testserver"
@@ -20,13 +19,13 @@ type tracking struct {
 }
 
 func track(t *testing.T, client *larder.Client, db *source) tracking {
-	src, err := node.Of(client).Sources.Track("db", time.Hour)
+	src, err := larder.NodeOf(client).Sources.Track("db", time.Hour)
 	must(t, err)
 	p := tracking{src, client, newCache(t, client, "item", func(ctx context.Context, key string) (int, error) {
 		scope.From(ctx).RestOn(src)
 		scope.From(ctx).Depend(src.Ref("rows", key))
 		return db.load(ctx, key)
-	}, options{TTL: 24 * time.Hour})}
+	}, options{TTL: 24 * time.Hour, OutliveRedis: true})}
 	src.Listening(true)
 	p.advance(t)
 	p.heard()
@@ -35,7 +34,7 @@ func track(t *testing.T, client *larder.Client, db *source) tracking {
 
 // advance moves the log's watermark past the present.
 func (p tracking) advance(t *testing.T) {
-	began := node.Of(p.client).Clock.Now()
+	began := larder.NodeOf(p.client).Clock.Now()
 	testserver.Eventually(t, "the watermark", func() bool {
 		now, err := p.Now(t.Context())
 		must(t, err)
@@ -44,7 +43,7 @@ func (p tracking) advance(t *testing.T) {
 	})
 }
 
-func (p tracking) heard() { p.HeardUntil(node.Of(p.client).Clock.Now()) }
+func (p tracking) heard() { p.HeardUntil(larder.NodeOf(p.client).Clock.Now()) }
 
 func TestAnEntryStoredWithoutTheTrackerIsNotTrusted(t *testing.T) {
 	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})

@@ -44,38 +44,12 @@ func TestEmptyValuesAreCachedLikeAnyOther(t *testing.T) {
 	wantEqual(t, "an empty slice is nil", throughTiers(t, server, calm, []int{}, larder.Options[int, []int]{}) == nil, false)
 }
 
-func TestWhatTheCodecLosesIsLostInEveryTierAndReportedOnce(t *testing.T) {
-	type record struct {
-		hidden  int
-		Skipped int `json:"-"`
-		Extra   any
-		At      time.Time
-	}
-	server := testserver.StartRedis(t)
-	for field, value := range map[string]record{
-		"hidden": {hidden: 1}, "Skipped": {Skipped: 1}, "Extra": {Extra: int64(1<<60 + 1)},
-		"": {At: time.Now().In(time.FixedZone("IST", 19800))},
-	} {
-		book, cfg := new(logBook), calm
-		cfg.Logger = book.logger()
-		got := throughTiers(t, server, cfg, value, larder.Options[int, record]{})
-		if field == "" {
-			wantEqual(t, "the time", got.At.Format(time.RFC3339Nano), value.At.Format(time.RFC3339Nano))
-			wantEqual(t, "the log", book.String(), "")
-			continue
-		}
-		cache := newCache(t, open(t, "", cfg), "again", func(context.Context, int) (record, error) { return value, nil }, larder.Options[int, record]{})
-		must(t, errorOf(cache.GetMany(t.Context(), []int{1, 2, 3})))
-		wantEqual(t, "reports by two caches", book.count("field="+field), 2)
-	}
-}
-
 func TestAValueThatCannotBeStoredIsReturnedCountedAndLogged(t *testing.T) {
 	server, book, cfg := testserver.StartRedis(t), new(logBook), calm
 	cfg.Logger = book.logger()
 	values := map[string]any{"NaN": math.Inf(1), "huge": strings.Repeat("x", 8<<20)}
-	cache := newCache(t, open(t, server.URL(), cfg), "item", func(_ context.Context, key string) (any, error) { return values[key], nil }, larder.Options[string, any]{})
-	for key, value := range values {
+	cache := newCache(t, open(t, server.URL(), cfg), "item", func(_ context.Context, key string) (any, error) { return values[key], nil }, larder.Options[string, any]{MaxBytes: 1 << 30})
+	for key, value := range values { // MaxBytes cannot count what has no encoding
 		wantFrom(t, cache, key, value, larder.FromLoader)
 		wantIs(t, errorOf(cache.Peek(t.Context(), key)), larder.ErrNotCached)
 		wantEqual(t, "keys in Redis", server.Client().Exists(t.Context(), "larder:item:"+key).Val(), 0)

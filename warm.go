@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/larder-cache/larder/internal/read/entry"
 )
 
 // warmBatch is how many keys Warm gives to one LoadMany call.
@@ -33,28 +35,17 @@ type WarmProgress struct {
 // are not loaded again. With Options.LoadMany it loads 100 in a call. It goes on
 // after a failure, and returns the first, but stops when ctx ends.
 func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], opts WarmOptions) error {
-	if opts.Concurrency < 0 {
-		return errors.New("larder: WarmOptions.Concurrency is negative")
+	w, err := c.core.newWarming(opts)
+	if err != nil {
+		return err
 	}
-	var (
-		group    errgroup.Group
-		mu       sync.Mutex // protects progress, and is held while Progress runs
-		progress WarmProgress
-	)
-	group.SetLimit(cmp.Or(opts.Concurrency, 4))
 	warm := func(batch []K) {
-		group.Go(func() error {
+		w.start(len(batch), func() (failed int, first error) {
 			_, err := c.GetMany(ctx, batch)
-			mu.Lock()
-			defer mu.Unlock()
-			progress.Done += len(batch)
-			if failures, ok := errors.AsType[*BatchError[K]](err); ok {
-				progress.Failed, err = progress.Failed+len(failures.Errors), failures.first
+			if failures, ok := err.(*BatchError[K]); ok { //nolint:errorlint // GetMany returns it unwrapped
+				return len(failures.Errors), failures.first
 			}
-			if opts.Progress != nil {
-				opts.Progress(progress)
-			}
-			return err
+			return 0, err
 		})
 	}
 
@@ -63,7 +54,8 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], opts WarmOptio
 		if ctx.Err() != nil {
 			break
 		}
-		if batch = append(batch, key); c.opts.LoadMany == nil || len(batch) == warmBatch {
+		batch = append(batch, entry.KeyAs[K](c.box(key))) // the sequence may reuse the memory of its keys
+		if len(batch) == w.batchSize {
 			warm(batch)
 			batch = nil
 		}
@@ -71,8 +63,50 @@ func (c *Cache[K, V]) Warm(ctx context.Context, keys iter.Seq[K], opts WarmOptio
 	if len(batch) > 0 {
 		warm(batch)
 	}
-	if err := group.Wait(); err != nil && ctx.Err() == nil {
-		return fmt.Errorf("larder: cache %s: %d of %d keys failed to warm, the first with: %w", c.name, progress.Failed, progress.Done, err)
+	return w.wait(ctx)
+}
+
+// A warming is one call of Warm.
+type warming struct {
+	cache     string
+	batchSize int
+	report    func(WarmProgress)
+	group     errgroup.Group
+
+	mu       sync.Mutex // protects progress, and is held while report runs
+	progress WarmProgress
+}
+
+func (c *cacheCore) newWarming(opts WarmOptions) (*warming, error) {
+	if opts.Concurrency < 0 {
+		return nil, errors.New("larder: WarmOptions.Concurrency is negative")
+	}
+	w := &warming{cache: c.name, batchSize: 1, report: opts.Progress}
+	if c.loader.User.Many != nil {
+		w.batchSize = warmBatch
+	}
+	w.group.SetLimit(cmp.Or(opts.Concurrency, 4))
+	return w, nil
+}
+
+// start has a batch of size keys read, once fewer than Concurrency are being read.
+func (w *warming) start(size int, read func() (failed int, first error)) {
+	w.group.Go(func() error {
+		failed, err := read()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.progress.Done += size
+		w.progress.Failed += failed
+		if w.report != nil {
+			w.report(w.progress)
+		}
+		return err
+	})
+}
+
+func (w *warming) wait(ctx context.Context) error {
+	if err := w.group.Wait(); err != nil && ctx.Err() == nil {
+		return fmt.Errorf("larder: cache %s: %d of %d keys failed to warm, the first with: %w", w.cache, w.progress.Failed, w.progress.Done, err)
 	}
 	return ctx.Err()
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/larder-cache/larder/internal/coherence/breaker"
 	"github.com/larder-cache/larder/internal/format/envelope"
 	"github.com/larder-cache/larder/internal/read/entry"
-	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/read/load"
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/redis/store"
@@ -22,22 +21,30 @@ import (
 // have been made. An error that wraps ErrPending alone means that commit
 // succeeded, and comes with its value.
 //
-// The entry gets its tags from Options.Tags alone. So Write only invalidates unless
-// the process has seen the loader find a value and say no more about it: no other
-// caches, tracked SQL, DependsOn, SetTTL or DoNotStore. It also only invalidates
-// inside a BeginTx scope, for keys with variants, and for a LocalOnly cache on a
-// Client with Redis.
-func (c *Cache[K, V]) Write(ctx context.Context, key K, commit func(context.Context) (V, error)) (value V, err error) {
+// The new entry gets its tags from Options.Tags, and has no other dependencies. So Write
+// caches only in place of an entry of this very key that had none either: its loader
+// used no other cache, tracked SQL, DependsOn, SetTTL or DoNotStore. It only invalidates
+// if commit reads a cache, if the loader has been seen to use those for any key, inside
+// a BeginTx scope, for keys with variants, and for a LocalOnly cache on a Client with Redis.
+func (c *Cache[K, V]) Write(ctx context.Context, key K, commit func(context.Context) (V, error)) (V, error) {
+	value, err := c.core.write(ctx, c.box(key), func(ctx context.Context) (entry.Value, error) {
+		value, err := commit(ctx)
+		return entry.ValueOf(value), err
+	})
+	return entry.ValueAs[V](value), err
+}
+
+func (c *cacheCore) write(ctx context.Context, key entry.Key, commit func(context.Context) (entry.Value, error)) (value entry.Value, err error) {
 	at, err := c.addressOf(key)
 	if err != nil {
 		return value, err
 	}
-	in, kind := scope.Of(ctx), work.Fresh
-	if in.Tx != nil {
-		defer func() { err = joinErrors(err, c.Invalidate(ctx, key)) }()
+	told, kind := scope.Of(ctx), work.Fresh
+	if told.Tx != nil {
+		defer func() { err = joinErrors(err, c.invalidate(ctx, []entry.Key{key})) }()
 		return commit(ctx)
 	}
-	if in.Loader != nil {
+	if told.Loader != nil {
 		kind = work.Part
 	}
 	if !c.client.work.Begin(kind) {
@@ -48,19 +55,24 @@ func (c *Cache[K, V]) Write(ctx context.Context, key K, commit func(context.Cont
 	w := c.beginWrite(key, at)
 	defer func() { err = joinErrors(err, w.end(ctx)) }()
 
-	if value, err = commit(ctx); err != nil {
+	reads := new(scope.Tally)
+	value, err = commit(scope.With(ctx, func(told *scope.Context) { told.Tally = reads }))
+	if reads.AddTo(told.Tally) > 0 {
+		w.cacheable = false
+	}
+	if err != nil || !w.cacheable {
 		return value, err
 	}
-	w.value.Value, w.value.Ended = value, c.node.Clock.Now()
-	w.result = c.loader.Build(w.value)
-	return c.valueOf(flight.Answer[V]{Entry: w.result.Entry})
+	w.loaded.Value, w.loaded.Ended = value, c.now()
+	w.result = c.loader.Build(w.loaded)
+	return value, nil
 }
 
 // A write is a call of Write, from before its commit.
-type write[K comparable, V any] struct {
-	*Cache[K, V]
-	value     load.Value[K, V]
-	result    load.Result[V]
+type write struct {
+	cache     *cacheCore
+	loaded    load.Loaded
+	result    load.Result
 	refs      []Ref
 	cacheable bool
 	session   breaker.Session
@@ -73,58 +85,74 @@ type write[K comparable, V any] struct {
 //	writer 1: commits
 //	writer 2: commits, and stores its value
 //	writer 1: takes the lease, and stores the older one
-func (c *Cache[K, V]) beginWrite(key K, at entry.Address) *write[K, V] {
-	w := &write[K, V]{Cache: c, value: load.Value[K, V]{Origin: scope.NewOrigin(c.node.Clock.Now(), c.loader.Bound), Key: key, At: &at, Written: true}}
-	if w.refs = c.appendAlias([]Ref{{at.Ref}}, key); len(w.refs) > 1 || c.keys.HasVariants() || c.loader.Scoped() {
-		w.value.Stamp = c.node.View()
-		return w
+func (c *cacheCore) beginWrite(key entry.Key, at entry.Address) *write {
+	w := &write{cache: c, refs: c.appendAlias([]Ref{{at.Ref}}, key)}
+	w.loaded = load.Loaded{Origin: scope.NewOrigin(c.now(), c.loader.Bound), Key: key, At: &at, Written: true}
+	if len(w.refs) == 1 && !c.keys.HasVariants() && !c.loader.AnyScoped() {
+		w.session = c.newSession(c.loader.Bound)
+		w.cacheable = w.replacesPlainEntry()
 	}
-	w.session = c.newSession(c.loader.Bound)
-	if read := at.Reader.Read(at.Place.Key); !c.loader.Plain() && w.session.DoOne(read) {
-		if stored, err := envelope.Parse(read.Value()); err == nil {
-			c.loader.LearnFrom(&stored.Header)
-		}
-	}
-	w.cacheable = c.loader.Plain()
-	if w.value.Stamp = c.node.View(); w.cacheable && w.session.Open() {
+	w.loaded.Stamp = c.state.View()
+	if w.cacheable && w.session.Open() {
 		token := store.NewToken()
-		if seize := c.node.Store().Seize(at.Place, token); w.session.DoOne(seize) {
+		if w.session.DoOne(c.node.Store().Seize(at.Place, token)) {
 			w.claim = &store.Claim{At: at.Place, Token: token}
 		}
 	}
 	return w
 }
 
+// replacesPlainEntry reports whether either tier has a value for the key that is not Scoped.
+func (w *write) replacesPlainEntry() bool {
+	if e := w.cache.local.Peek(w.loaded.Key); e != nil {
+		return !e.NotFound && !e.Scoped
+	}
+	read := w.loaded.At.Reader.Read(w.loaded.At.Place.Key)
+	if !w.session.DoOne(read) {
+		return false
+	}
+	stored, err := envelope.Parse(read.Value())
+	return err == nil && !stored.NotFound && !stored.Scoped
+}
+
 // end invalidates the key, and stores the result if it is to be kept.
-func (w *write[K, V]) end(ctx context.Context) error {
-	keep, e, stamp, refs := w.result.Keep && w.cacheable, w.result.Entry, w.value.Stamp, w.refs
-	if keep && w.node.Store() == nil && w.node.View().Usable(w.value.Ended) {
-		subject, began := w.value.At.With(e.Deps), time.Now()
-		if mark, alone := w.node.Publisher.Replace(subject, stamp.LastMark); alone {
-			w.local.Install(w.value.Key, e, subject, mark)
+func (w *write) end(ctx context.Context) error {
+	c, e, stamp := w.cache, w.result.Entry, w.loaded.Stamp
+	if w.result.Keep && c.node.Store() == nil && c.state.View().Usable(w.loaded.Ended) {
+		subject, began := w.loaded.At.With(e.Deps), time.Now()
+		if mark, alone := c.node.Publisher.Replace(subject, stamp.LastMark); alone {
+			c.local.Install(w.loaded.Key, e, subject, mark)
 		}
-		w.client.invalidated(ctx, refs, began, nil)
+		c.client.invalidated(ctx, w.refs, began, nil)
 		return nil
 	}
-	if !keep {
+	if !w.result.Share {
 		w.claim = nil // a plain invalidation ends the lease
 	}
-	record, err := w.client.invalidate(ctx, refs, w.claim)
+	record, err := c.client.invalidate(ctx, w.refs, w.claim)
 	if w.claim != nil && (err != nil || record.Epoch != stamp.Epoch || !w.store(record)) {
-		w.client.work.Go(work.Part, func() { w.node.BestEffort(store.Release(w.claim.At, w.claim.Token)) })
+		w.sendLater(store.Release(w.claim.At, w.claim.Token))
 	}
 	return err
 }
 
 // store puts the result in Redis only, where the lease orders it against other
 // writers. This process reads it from there like any other.
-func (w *write[K, V]) store(record store.Record) bool {
-	h := w.result.Entry.Header(w.value.Stamp, 0)
+func (w *write) store(record store.Record) bool {
+	h := w.result.Entry.Header(w.loaded.Stamp, 0)
 	h.KeyStamp = record.Pos
 	w.session.Refill()
-	fill, ok := w.remote.Fill(w.value.At, w.claim.Token, w.result, h)
-	if ok = ok && w.session.DoOne(fill); ok && fill.Awaited() {
-		w.client.work.Go(work.Part, func() { w.node.BestEffort(w.node.Store().Wake(w.claim.Token)) })
+	fill, ok := w.cache.redis.Fill(w.loaded.At, w.claim.Token, w.result, h)
+	if !ok || !w.session.DoOne(fill) {
+		return false
 	}
-	return ok
+	if fill.Awaited() {
+		w.sendLater(w.cache.node.Store().Wake(w.claim.Token))
+	}
+	return true
+}
+
+// sendLater sends an op that the writer need not wait for.
+func (w *write) sendLater(op store.Op) {
+	w.cache.client.work.Go(work.Part, func() { w.cache.node.Breaker.BestEffort(op) })
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/read/scope"
 )
@@ -88,6 +89,7 @@ func NewCache(client *larder.Client, name string, opts CacheOptions) (*Cache, er
 	if err != nil {
 		return nil, fmt.Errorf("larderhttp: %w", err)
 	}
+	addon.KeepInForeground(entries)
 	c := &Cache{client: client, opts: opts, log: node.Of(client).Logger().With("cache", name), entries: entries}
 	c.refused.seed = maphash.MakeSeed()
 	return c, nil
@@ -158,7 +160,6 @@ func (c *Cache) read(next http.Handler, w http.ResponseWriter, r *http.Request) 
 			return
 		}
 		x := &exchange{Context: r.Context(), reads: scope.Of(r.Context()), cache: c, key: k, next: next, w: w, r: r, status: miss}
-		x.reads.Foreground = true
 		found, info, err := c.entries.GetInfo(x, k)
 		if own := x.finish(); own != nil {
 			own.deliver()

@@ -17,14 +17,14 @@ import (
 type Bound struct {
 	until atomic.Int64 // a clock.Time; see Until
 
-	maxLag time.Duration
-	manual bool // part of the value is kept right by calls of Invalidate
-	rests  []rest
-	terms  []string
+	maxLag  time.Duration
+	manual  bool // part of the value is kept right by calls of Invalidate
+	sources []sourceLag
+	terms   []string
 }
 
-// A rest is a source that a value rests on.
-type rest struct {
+// A sourceLag is a source that a value rests on, and how far behind it the value may be.
+type sourceLag struct {
 	source string
 	lag    time.Duration // 0 for a tracked source, whose lag is in the View
 }
@@ -51,7 +51,7 @@ func (b *Bound) deadline(v *View, since, committed clock.Time) clock.Time {
 	if b.TrackedOnly() {
 		direct = clock.Never
 	}
-	for _, r := range b.rests {
+	for _, r := range b.sources {
 		s := v.Sources[r.source]
 		lag, known := r.lag+s.Lag, max(s.Watermark(), committed)
 		if lag == 0 || known < s.Distrusted {
@@ -68,7 +68,7 @@ func (b *Bound) deadline(v *View, since, committed clock.Time) clock.Time {
 // LogSuffices reports whether the log holds enough of the sources' changes for an
 // entry in Redis to be judged by it at now.
 func (b *Bound) LogSuffices(now clock.Time, v *View) bool {
-	for _, r := range b.rests {
+	for _, r := range b.sources {
 		s := v.Sources[r.source]
 		if lag := r.lag + s.Lag; lag == 0 || now > s.Logged.Add(lag) || s.Logged < max(s.OffLog, s.Distrusted) {
 			return false
@@ -81,13 +81,13 @@ func (b *Bound) LogSuffices(now clock.Time, v *View) bool {
 // records ended. What is built from them must stay out of Redis, whose log will
 // never have those records.
 func (b *Bound) Outlived(v *View) bool {
-	return slices.ContainsFunc(b.rests, func(r rest) bool { return v.Sources[r.source].Heard < v.Sources[r.source].Survived })
+	return slices.ContainsFunc(b.sources, func(r sourceLag) bool { return v.Sources[r.source].Heard < v.Sources[r.source].Survived })
 }
 
 // Committed returns a time by which every commit of the sources has a mark in v.
 // It is 0 if there are no sources.
 func (b *Bound) Committed(v *View) (t clock.Time) {
-	for i, r := range b.rests {
+	for i, r := range b.sources {
 		if watermark := v.Sources[r.source].Watermark(); i == 0 || watermark < t {
 			t = watermark
 		}
@@ -98,7 +98,7 @@ func (b *Bound) Committed(v *View) (t clock.Time) {
 // Longest returns the longest of the Bound's lags.
 func (b *Bound) Longest(v *View) time.Duration {
 	longest := b.maxLag
-	for _, r := range b.rests {
+	for _, r := range b.sources {
 		longest = max(longest, r.lag+v.Sources[r.source].Lag)
 	}
 	return longest
@@ -106,22 +106,28 @@ func (b *Bound) Longest(v *View) time.Duration {
 
 // Tracked reports whether the value rests on a tracked source.
 func (b *Bound) Tracked() bool {
-	return slices.ContainsFunc(b.rests, func(r rest) bool { return r.lag == 0 })
+	return slices.ContainsFunc(b.sources, func(r sourceLag) bool { return r.lag == 0 })
+}
+
+// HasOutbox reports whether the value rests on an outbox.
+func (b *Bound) HasOutbox() bool {
+	return slices.ContainsFunc(b.sources, func(r sourceLag) bool { return r.lag != 0 })
 }
 
 // TrackedOnly reports whether tracked sources alone keep the value right.
 func (b *Bound) TrackedOnly() bool {
-	return !b.manual && len(b.rests) > 0 && !slices.ContainsFunc(b.rests, func(r rest) bool { return r.lag != 0 })
+	return !b.manual && len(b.sources) > 0 && !b.HasOutbox()
 }
 
 // Terms returns what an entry in Redis must carry for BoundOf to find b again.
 func (b *Bound) Terms() []string { return b.terms }
 
-// NewBound returns the Bound of a cache. With a commitLag it rests on outbox.
+// NewBound returns the Bound of a cache. With a commitLag it rests on outbox. It needs
+// no calls of Invalidate, and so no log, unless it is given to Manual.
 func (s *State) NewBound(maxLag, commitLag time.Duration, outbox string) *Bound {
 	b := &Bound{maxLag: maxLag}
 	if commitLag > 0 {
-		b.rests = []rest{{outbox, commitLag}}
+		b.sources = []sourceLag{{outbox, commitLag}}
 	}
 	return s.intern(b)
 }
@@ -131,7 +137,7 @@ func (s *State) Manual(b *Bound) *Bound { return s.Merge(b, s.manual) }
 
 // RestingOn returns the loosest Bound that rests on a tracked source.
 func (s *State) RestingOn(source string) *Bound {
-	return s.intern(&Bound{maxLag: clock.MaxDuration, rests: []rest{{source: source}}})
+	return s.intern(&Bound{maxLag: clock.MaxDuration, sources: []sourceLag{{source: source}}})
 }
 
 // Merge returns the loosest Bound that is as tight as both. b may be nil.
@@ -142,7 +148,7 @@ func (s *State) Merge(a, b *Bound) *Bound {
 	if merged, ok := s.merged.Load([2]*Bound{a, b}); ok {
 		return merged.(*Bound)
 	}
-	merged := s.intern(&Bound{maxLag: min(a.maxLag, b.maxLag), manual: a.manual || b.manual, rests: slices.Concat(a.rests, b.rests)})
+	merged := s.intern(&Bound{maxLag: min(a.maxLag, b.maxLag), manual: a.manual || b.manual, sources: slices.Concat(a.sources, b.sources)})
 	s.merged.Store([2]*Bound{a, b}, merged)
 	return merged
 }
@@ -153,12 +159,12 @@ func (s *State) BoundOf(own *Bound, deps []string) (*Bound, []string) {
 	found, nested := Bound{maxLag: clock.MaxDuration}, false
 	deps = slices.DeleteFunc(deps, func(text string) bool {
 		if source, ok := ref.SourceOf(text); ok {
-			found.rests = append(found.rests, rest{source: source})
+			found.sources = append(found.sources, sourceLag{source: source})
 		} else if micros, ok := strings.CutPrefix(text, termMaxLag); ok {
 			found.maxLag = min(found.maxLag, parseLag(micros))
 		} else if text, ok := strings.CutPrefix(text, termCommit); ok {
 			micros, source, _ := strings.Cut(text, ":")
-			found.rests = append(found.rests, rest{source, parseLag(micros)})
+			found.sources = append(found.sources, sourceLag{source, parseLag(micros)})
 		} else if ref.IsClear(text) && !ref.IsInternal(text) {
 			nested = true
 		}
@@ -168,10 +174,10 @@ func (s *State) BoundOf(own *Bound, deps []string) (*Bound, []string) {
 	if nested && found.maxLag == clock.MaxDuration {
 		found.maxLag = s.maxLag
 	}
-	if found.rests == nil && found.maxLag >= own.maxLag {
+	if found.sources == nil && found.maxLag >= own.maxLag {
 		return own, deps
 	}
-	return s.Merge(own, s.intern(&Bound{maxLag: found.maxLag, manual: found.manual, rests: found.rests})), deps
+	return s.Merge(own, s.intern(&Bound{maxLag: found.maxLag, manual: found.manual, sources: found.sources})), deps
 }
 
 func parseLag(micros string) time.Duration {
@@ -182,15 +188,15 @@ func parseLag(micros string) time.Duration {
 // intern returns the State's one Bound that means what b does.
 func (s *State) intern(b *Bound) *Bound {
 	lags := map[string]time.Duration{}
-	for _, r := range b.rests {
+	for _, r := range b.sources {
 		if lag, seen := lags[r.source]; !seen || r.lag < lag {
 			lags[r.source] = r.lag
 		}
 	}
-	b.rests = nil
+	b.sources = nil
 	key := strconv.FormatInt(int64(b.maxLag), 10) + strconv.FormatBool(b.manual)
 	for _, source := range slices.Sorted(maps.Keys(lags)) {
-		b.rests, key = append(b.rests, rest{source, lags[source]}), key+" "+source+" "+lags[source].String()
+		b.sources, key = append(b.sources, sourceLag{source, lags[source]}), key+" "+source+" "+lags[source].String()
 	}
 	if known, ok := s.interned.Load(key); ok {
 		return known.(*Bound)
@@ -199,7 +205,7 @@ func (s *State) intern(b *Bound) *Bound {
 	if b.maxLag != s.maxLag {
 		b.terms = append(b.terms, termMaxLag+strconv.FormatInt(b.maxLag.Microseconds(), 10))
 	}
-	for _, r := range b.rests {
+	for _, r := range b.sources {
 		if r.lag != 0 {
 			b.terms = append(b.terms, termCommit+strconv.FormatInt(r.lag.Microseconds(), 10)+":"+r.source)
 		}
@@ -221,5 +227,5 @@ func (s *State) intern(b *Bound) *Bound {
 func (s *State) HasSources() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.bounds, func(b *Bound) bool { return len(b.rests) > 0 })
+	return slices.ContainsFunc(s.bounds, func(b *Bound) bool { return len(b.sources) > 0 })
 }

@@ -1,6 +1,6 @@
 // Package envelope is the format of a cached value in Redis.
 //
-// Format 1, with integers big-endian and times in the log server's microseconds:
+// Format 2, with integers big-endian and times in the log server's microseconds:
 //
 //	1  format
 //	1  flags: 1 = NotFound, 2 = Scoped
@@ -38,8 +38,10 @@ import (
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
+// Format is the version of entries. One of any other version is a miss.
+const Format = 2
+
 const (
-	format       = 1
 	flagNotFound = 1
 	flagScoped   = 2
 	fixedSize    = 2 + 7*8 + 4
@@ -61,7 +63,7 @@ type Header struct {
 
 	Took     time.Duration // how long the load ran
 	NotFound bool
-	Scoped   bool // its cache's loader says more about entries than their values do
+	Scoped   bool // its loader said more about it than its value does
 	Deps     []string
 }
 
@@ -72,7 +74,7 @@ type Place struct{ Key, Version string }
 // Encode returns the entry for a value.
 func Encode(h Header, payload []byte, at Place, sealer *Sealer) ([]byte, error) {
 	data := make([]byte, 2, fixedSize+64+len(payload))
-	data[0] = format
+	data[0] = Format
 	if h.NotFound {
 		data[1] |= flagNotFound
 	}
@@ -100,7 +102,7 @@ func Parse(data []byte) (Entry, error) {
 	if len(data) < fixedSize {
 		return Entry{}, errors.New("the entry is cut short")
 	}
-	if data[0] != format || data[1]&^(flagNotFound|flagScoped) != 0 {
+	if data[0] != Format || data[1]&^(flagNotFound|flagScoped) != 0 {
 		return Entry{}, fmt.Errorf("the entry has the unknown format %d.%d", data[0], data[1])
 	}
 	deps, sealed, err := ref.CutList(data[fixedSize:])

@@ -33,16 +33,17 @@ type Change struct {
 	Path string
 
 	// Lost is false if the same data is there in another form: an instant in
-	// another zone, or another type inside an interface, such as 1.0 for 1.
+	// another zone, nil for empty, JSON with other spacing, a value that its own
+	// Equal accepts, or another type inside an interface, such as 1.0 for 1.
 	Lost bool
 }
 
 // Changes returns every place where decoded differs from value, in the order of
 // their paths. It costs a fraction of encoding and decoding the value.
 //
-// Unexported fields count, except locks and protobuf's caches. Nil equals empty,
-// and NaN equals NaN. Types of the standard library compare by what they marshal
-// to, and types that hide or encode their fields by their Equal, Cmp or Value.
+// Unexported fields count, except locks and protobuf's caches. NaN equals NaN. Types
+// of the standard library compare by what they marshal to, and numbers that hide or
+// encode their fields by their Cmp or Value.
 func Changes[V any](value, decoded V) []Change {
 	c := comparer{limit: MaxChanges}
 	c.run(reflect.ValueOf(&value).Elem(), reflect.ValueOf(&decoded).Elem())
@@ -50,10 +51,11 @@ func Changes[V any](value, decoded V) []Change {
 	return c.changes
 }
 
-// Difference returns the path of the first Change that it finds.
-func Difference[V any](a, b V) (path string, differs bool) {
+// Difference returns the path of the first Change that it finds between two values of
+// type t, which it is given by their addresses.
+func Difference(t reflect.Type, a, b unsafe.Pointer) (path string, differs bool) {
 	c := comparer{limit: 1}
-	c.run(reflect.ValueOf(&a).Elem(), reflect.ValueOf(&b).Elem())
+	c.run(reflect.NewAt(t, a).Elem(), reflect.NewAt(t, b).Elem())
 	if len(c.changes) == 0 {
 		return "", false
 	}
@@ -203,6 +205,8 @@ func (c *comparer) compareByKind(rule *rule, a, b reflect.Value) {
 		}
 	case (kind == reflect.Slice || kind == reflect.Map) && a.Len() != b.Len():
 		c.note(true)
+	case (kind == reflect.Slice || kind == reflect.Map) && a.IsNil() != b.IsNil():
+		c.note(false)
 	case kind == reflect.Slice && a.Type().Elem().Kind() == reflect.Uint8:
 		if !bytes.Equal(a.Bytes(), b.Bytes()) {
 			c.noteAt("[]")
@@ -220,7 +224,10 @@ func (c *comparer) compareByKind(rule *rule, a, b reflect.Value) {
 	case kind == reflect.Struct:
 		a, b = addressable(a), addressable(b)
 		for _, f := range rule.fields {
-			c.compareAt(f.step, field(a, f.index), field(b, f.index))
+			x, y := field(a, f.index), field(b, f.index)
+			if !f.nilIsEmpty || x.Len()+y.Len() > 0 {
+				c.compareAt(f.step, x, y)
+			}
 		}
 	case a.CanComplex():
 		x, y := a.Complex(), b.Complex()

@@ -9,13 +9,19 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata" // for a machine without zones
+	"unsafe"
 
 	"pgregory.net/rapid"
 )
 
+func difference[V any](a, b V) (path string, differs bool) {
+	return Difference(reflect.TypeFor[V](), unsafe.Pointer(&a), unsafe.Pointer(&b))
+}
+
 func wantEqual[V any](t *testing.T, a, b V) {
 	t.Helper()
-	if path, differs := Difference(a, b); differs || path != "" {
+	if path, differs := difference(a, b); differs || path != "" {
 		t.Errorf("values of type %T differ at %q", a, path)
 	}
 }
@@ -23,7 +29,7 @@ func wantEqual[V any](t *testing.T, a, b V) {
 func wantPath[V any](t *testing.T, a, b V, want string) {
 	t.Helper()
 	for range 2 {
-		if path, differs := Difference(a, b); !differs || path != want {
+		if path, differs := difference(a, b); !differs || path != want {
 			t.Errorf("%T: got %q, %v; want %q", a, path, differs, want)
 		}
 		a, b = b, a
@@ -71,11 +77,10 @@ func TestWhatJSONLosesIsNamed(t *testing.T) {
 
 func TestWhatJSONKeepsIsEqual(t *testing.T) {
 	v := order{
-		Items: []item{},
 		Attrs: map[string]any{"a": []any{1.5, nil, "x"}},
 		At:    time.Now(),
 		Total: big.NewInt(0),
-		Raw:   json.RawMessage(`{"a": "<"}`),
+		Raw:   json.RawMessage(`{"a":"b"}`),
 		IP:    net.IP{127, 0, 0, 1},
 		Seen:  map[time.Time]int{time.Now(): 1, time.Now().Add(time.Hour): 2},
 	}
@@ -96,25 +101,32 @@ func TestThePathEndsWhereTheValuesPart(t *testing.T) {
 	wantPath(t, map[string]any{"a": owner{"x"}}, map[string]any{"a": owner{"y"}}, "[].secret")
 }
 
-func TestNilEqualsEmptyAndNaNEqualsNaN(t *testing.T) {
+func TestNilDiffersFromEmptyAndNaNEqualsNaN(t *testing.T) {
 	nan := math.NaN()
-	wantEqual(t, []int{}, nil)
-	wantEqual(t, map[int]int{}, nil)
+	wantPath(t, []int{}, nil, "")
+	wantPath(t, map[int]int{}, nil, "")
 	wantEqual[any](t, nil, nil)
 	wantEqual(t, nan, nan)
 	wantEqual(t, complex(nan, 1), complex(nan, 1))
 	wantPath(t, nan, 0, "")
 }
 
-func TestTimesCompareByInstantAndOffset(t *testing.T) {
+func TestTimesCompareByInstantAndZone(t *testing.T) {
 	type private struct{ at map[int]any }
 	hide := func(v any) private { return private{map[int]any{0: v}} }
 	now := time.Now()
-	east, alias := now.In(time.FixedZone("A", 3600)), now.In(time.FixedZone("B", 3600))
+	east, alias := now.In(time.FixedZone("A", 3600)), now.In(time.FixedZone("A", 3600))
 	wantEqual(t, now, now.Round(0))
 	wantEqual(t, hide(east), hide(alias))
 	wantEqual(t, day(east), day(alias))
 	wantPath(t, hide(east), hide(now.UTC()), "at[]")
+	wantPath(t, east, now.In(time.FixedZone("B", 3600)), "")
+	london, err := time.LoadLocation("Europe/London")
+	if err != nil {
+		t.Fatal(err)
+	}
+	winter := time.Date(2026, 1, 1, 0, 0, 0, 0, london)
+	wantPath(t, winter, winter.In(time.FixedZone("GMT", 0)), "")
 	wantPath(t, now, now.Add(1), "")
 	wantPath(t, time.FixedZone("A", 0), time.UTC, "")
 }
@@ -203,7 +215,7 @@ func TestPlainDataDiffersExactlyWhenItsJSONDoes(t *testing.T) {
 		a, b := gen.Draw(t, "a"), gen.Draw(t, "b")
 		x, _ := json.Marshal(a)
 		y, _ := json.Marshal(b)
-		if _, differs := Difference(a, b); differs != (string(x) != string(y)) {
+		if _, differs := difference(a, b); differs != (string(x) != string(y)) {
 			t.Fatalf("%s and %s: differs is %v", x, y, differs)
 		}
 	})

@@ -14,12 +14,15 @@ type rule struct {
 	isTime   bool
 	standard bool                          // of the standard library
 	equal    func(a, b reflect.Value) bool // by the type's own method; or nil
+	loosely  bool                          // equal may overlook data, as an entity's Equal compares only its id
 	fields   []comparedField
 }
 
 type comparedField struct {
 	index int
 	step  string
+
+	nilIsEmpty bool // as protobuf defines for its repeated fields
 }
 
 var rules sync.Map // reflect.Type → *rule
@@ -33,7 +36,8 @@ func ruleOf(t reflect.Type) *rule {
 	if t.Kind() == reflect.Struct {
 		for f := range t.Fields() {
 			if holdsData(t, f) {
-				r.fields = append(r.fields, comparedField{f.Index[0], "." + f.Name})
+				repeated := f.Type.Kind() == reflect.Slice || f.Type.Kind() == reflect.Map
+				r.fields = append(r.fields, comparedField{f.Index[0], "." + f.Name, repeated && reflect.PointerTo(t).Implements(protoMessageType)})
 				exports = exports || f.IsExported()
 			}
 		}
@@ -41,7 +45,7 @@ func ruleOf(t reflect.Type) *rule {
 	// An entity's Equal often compares its id alone, so it does not speak for
 	// fields that the codec itself encodes.
 	if encodesItself := marshalFormats(t) != ""; encodesItself || !exports {
-		r.equal = ownEquality(t, encodesItself)
+		r.equal, r.loosely = ownEquality(t, encodesItself)
 	}
 	rules.Store(t, r)
 	return r
@@ -61,7 +65,7 @@ func holdsData(t reflect.Type, f reflect.StructField) bool {
 }
 
 // ownEquality returns what compares two addressable values of t by a method of t.
-func ownEquality(t reflect.Type, encodesItself bool) func(a, b reflect.Value) bool {
+func ownEquality(t reflect.Type, encodesItself bool) (same func(a, b reflect.Value) bool, loosely bool) {
 	pointer := reflect.PointerTo(t)
 	binary := func(m reflect.Method, result reflect.Kind, means func(reflect.Value) bool) func(a, b reflect.Value) bool {
 		f := m.Type
@@ -76,18 +80,18 @@ func ownEquality(t reflect.Type, encodesItself bool) func(a, b reflect.Value) bo
 		}
 	}
 	// With constant names, the linker keeps these methods and not all.
-	equal, _ := pointer.MethodByName("Equal")
-	if f := binary(equal, reflect.Bool, reflect.Value.Bool); f != nil {
-		return f
-	}
 	cmp, _ := pointer.MethodByName("Cmp")
 	if f := binary(cmp, reflect.Int, reflect.Value.IsZero); f != nil {
-		return f
+		return f, false
+	}
+	equal, _ := pointer.MethodByName("Equal")
+	if f := binary(equal, reflect.Bool, reflect.Value.Bool); f != nil {
+		return f, true
 	}
 	if encodesItself && pointer.Implements(valuerType) && !embeds(t, valuerType) {
-		return sameInDatabase
+		return sameInDatabase, false
 	}
-	return nil
+	return nil, false
 }
 
 // embeds reports whether t may have iface's methods from one of several fields.
@@ -113,9 +117,7 @@ func sameInDatabase(a, b reflect.Value) bool {
 // reports whether it did.
 func (c *comparer) compareByRule(r *rule, a, b reflect.Value) bool {
 	if r.isTime {
-		x, y := timeOf(a), timeOf(b)
-		_, offsetX := x.Zone()
-		if _, offsetY := y.Zone(); !x.Equal(y) || offsetX != offsetY {
+		if x, y := timeOf(a), timeOf(b); !x.Equal(y) || !sameZone(x, y) {
 			c.note(!x.Equal(y))
 		}
 		return true
@@ -123,7 +125,11 @@ func (c *comparer) compareByRule(r *rule, a, b reflect.Value) bool {
 	if r.standard {
 		if textA, ok := standardText(a); ok {
 			textB, ok := standardText(b)
-			c.expect(ok && bytes.Equal(textA, textB))
+			if !ok || !bytes.Equal(textA, textB) {
+				c.note(true)
+			} else if a.Type() == rawMessageType && (a.IsNil() != b.IsNil() || !bytes.Equal(a.Bytes(), b.Bytes())) {
+				c.note(false)
+			}
 			return true
 		}
 	}
@@ -132,7 +138,9 @@ func (c *comparer) compareByRule(r *rule, a, b reflect.Value) bool {
 	}
 	a, b = addressable(a), addressable(b)
 	if same, _ := c.trial(func() { c.compareByKind(r, a, b) }); !same {
-		c.expect(succeeds(func() bool { return r.equal(a, b) }))
+		if equal := succeeds(func() bool { return r.equal(a, b) }); !equal || r.loosely {
+			c.note(!equal)
+		}
 	}
 	return true
 }

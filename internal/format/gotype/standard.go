@@ -8,12 +8,32 @@ import (
 	"time"
 )
 
-var timeType = reflect.TypeFor[time.Time]()
+var (
+	timeType       = reflect.TypeFor[time.Time]()
+	rawMessageType = reflect.TypeFor[json.RawMessage]()
+)
 
 // isTime also holds for `type Day time.Time`.
 func isTime(t reflect.Type) bool { return t.Kind() == reflect.Struct && t.ConvertibleTo(timeType) }
 
 func timeOf(v reflect.Value) time.Time { return *(*time.Time)(addressable(v).Addr().UnsafePointer()) }
+
+// sameZone reports whether two equal instants print alike and go on to the same local
+// times. A look half a year ahead tells a place with summer time from a fixed offset.
+// A zone without a name has none to lose.
+func sameZone(x, y time.Time) bool {
+	if x.Location() == y.Location() {
+		return true
+	}
+	for _, ahead := range [...]time.Duration{0, 182 * 24 * time.Hour} {
+		nameX, offsetX := x.Add(ahead).Zone()
+		nameY, offsetY := y.Add(ahead).Zone()
+		if offsetX != offsetY || nameX != nameY && nameX != "" {
+			return false
+		}
+	}
+	return true
+}
 
 // standardText returns what a value of the standard library stands for, free of
 // its caches and spare representations. It reports false for other values, and

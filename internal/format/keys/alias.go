@@ -20,11 +20,13 @@ import (
 //
 // An entry must depend on its key's alias, and invalidating a key must invalidate
 // its alias too. For a key that has none, Alias does not allocate.
-func (e *Encoder[K]) Alias(key K) (id string, ok bool) {
-	if len(e.alias) == len(e.id) && !slices.ContainsFunc(e.id, func(p part) bool { return p.isRespelled(unsafe.Pointer(&key)) }) {
+func (e *Layout) Alias(key unsafe.Pointer) (id string, ok bool) {
+	if len(e.alias) == len(e.id) && !slices.ContainsFunc(e.id, func(p part) bool { return p.isRespelled(key) }) {
 		return "", false
 	}
-	normal := unsafe.Pointer(new(key))
+	clone := reflect.New(e.typ)
+	clone.Elem().Set(reflect.NewAt(e.typ, key).Elem())
+	normal := clone.UnsafePointer()
 	for _, p := range e.alias {
 		switch at := unsafe.Add(normal, p.offset); {
 		case p.typ == timeType:
@@ -57,6 +59,5 @@ func (p *part) isUUIDInCapitals(key unsafe.Pointer) bool {
 		return false
 	}
 	s := *(*string)(unsafe.Add(key, p.offset))
-	// The clone keeps the key from escaping to the heap through the regexp.
-	return len(s) == 36 && strings.ContainsAny(s, "ABCDEF") && uuidText.MatchString(strings.Clone(s))
+	return len(s) == 36 && strings.ContainsAny(s, "ABCDEF") && uuidText.MatchString(s)
 }

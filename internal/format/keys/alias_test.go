@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -21,9 +22,9 @@ func wantAlias[K comparable](t *testing.T, key K, wantID, want string) {
 
 func wantNoAlias[K comparable](t *testing.T, key K) {
 	t.Helper()
-	e := mustNew[K](t)
+	layout := mustNew[K](t).layout
 	allocations := testing.AllocsPerRun(10, func() {
-		if alias, ok := e.Alias(key); ok {
+		if alias, ok := layout.Alias(unsafe.Pointer(&key)); ok {
 			t.Errorf("%#v has the alias %q", key, alias)
 		}
 	})

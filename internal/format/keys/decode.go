@@ -14,18 +14,18 @@ import (
 var unescaper = strings.NewReplacer("%25", "%", "%3A", ":")
 
 // CanDecode returns why Decode cannot work for K, or nil.
-func (e *Encoder[K]) CanDecode() error { return e.decodeErr }
+func (e *Encoder[K]) CanDecode() error { return e.layout.decodeErr }
 
 // Decode returns the key that Encode turns into id and variant.
 func (e *Encoder[K]) Decode(id, variant string) (K, error) {
 	var key, zero K
-	if e.decodeErr != nil {
-		return zero, e.decodeErr
+	if e.layout.decodeErr != nil {
+		return zero, e.layout.decodeErr
 	}
-	if err := split(e.id, "id", id, unsafe.Pointer(&key)); err != nil {
+	if err := split(e.layout.id, "id", id, unsafe.Pointer(&key)); err != nil {
 		return zero, err
 	}
-	if err := split(e.variant, "variant", variant, unsafe.Pointer(&key)); err != nil {
+	if err := split(e.layout.variant, "variant", variant, unsafe.Pointer(&key)); err != nil {
 		return zero, err
 	}
 	// Parsers accept more than Encode writes ("007", a stray '%'), and an

@@ -42,4 +42,4 @@ func Join(values []any) (string, error) {
 }
 
 // Parts returns how many parts an id has.
-func (e *Encoder[K]) Parts() int { return len(e.alias) }
+func (e *Layout) Parts() int { return len(e.alias) }

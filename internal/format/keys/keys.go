@@ -21,23 +21,26 @@ import (
 
 const uuidSize = 16
 
-// An Encoder encodes keys of one type. It is safe for concurrent use.
-type Encoder[K comparable] struct {
+// A Layout encodes the keys of one type, which it is given by their addresses. It is
+// safe for concurrent use.
+type Layout struct {
+	typ         reflect.Type
 	id, variant []part
-	alias       []part // the id's parts as a trigger writes them
+	alias       []part    // the id's parts as a trigger writes them
+	strings     []uintptr // the offsets of all strings within a key
 	hasText     bool
 	shape       string
 	decodeErr   error
 }
 
-// New returns the Encoder for K, or an error that names the field that has no
+// LayoutOf returns the Layout of t, or an error that names the field that has no
 // unambiguous text.
-func New[K comparable]() (*Encoder[K], error) {
-	parts, err := flatten(nil, part{typ: reflect.TypeFor[K]()})
+func LayoutOf(t reflect.Type) (*Layout, error) {
+	parts, err := flatten(nil, part{typ: t})
 	if err != nil {
 		return nil, err
 	}
-	e := &Encoder[K]{}
+	e := &Layout{typ: t, strings: appendStringOffsets(nil, t, 0)}
 	shapes := make([]string, len(parts))
 	for i, p := range parts {
 		kind := p.kind.String()
@@ -72,26 +75,54 @@ func New[K comparable]() (*Encoder[K], error) {
 }
 
 // HasVariants reports whether any part belongs to the variant.
-func (e *Encoder[K]) HasVariants() bool { return len(e.variant) > 0 }
+func (e *Layout) HasVariants() bool { return len(e.variant) > 0 }
 
 // Shape describes the parts: their names, kinds, order and variant flags.
-func (e *Encoder[K]) Shape() string { return e.shape }
+func (e *Layout) Shape() string { return e.shape }
 
-// Encode returns the text of key. It fails only if a MarshalText does.
-func (e *Encoder[K]) Encode(key K) (id, variant string, err error) {
-	// What a method is called on escapes to the heap. Giving MarshalText a copy
-	// keeps key itself on the stack, so other key types do not pay for that.
-	var heap unsafe.Pointer
-	if e.hasText {
-		heap = unsafe.Pointer(new(key))
-	}
-	if id, err = join(e.id, unsafe.Pointer(&key), heap); err != nil {
+// Type returns the type of the keys.
+func (e *Layout) Type() reflect.Type { return e.typ }
+
+// Encode returns the text of the key at an address. It fails only if a MarshalText does.
+func (e *Layout) Encode(key unsafe.Pointer) (id, variant string, err error) {
+	return e.encode(key, key)
+}
+
+// encode is Encode for a key that both stack and heap point to. Only MarshalText is
+// given heap, so a caller that has none need not allocate.
+func (e *Layout) encode(stack, heap unsafe.Pointer) (id, variant string, err error) {
+	if id, err = join(e.id, stack, heap); err != nil {
 		return "", "", err
 	}
-	if variant, err = join(e.variant, unsafe.Pointer(&key), heap); err != nil {
+	if variant, err = join(e.variant, stack, heap); err != nil {
 		return "", "", err
 	}
 	return id, variant, nil
+}
+
+// CopyStrings replaces each string in the key at an address by a copy. A caller's
+// string may point into a buffer that its server reuses once the request is over.
+func (e *Layout) CopyStrings(key unsafe.Pointer) {
+	for _, offset := range e.strings {
+		s := (*string)(unsafe.Add(key, offset))
+		*s = strings.Clone(*s)
+	}
+}
+
+func appendStringOffsets(offsets []uintptr, t reflect.Type, at uintptr) []uintptr {
+	switch t.Kind() {
+	case reflect.String:
+		offsets = append(offsets, at)
+	case reflect.Struct:
+		for f := range t.Fields() {
+			offsets = appendStringOffsets(offsets, f.Type, at+f.Offset)
+		}
+	case reflect.Array:
+		for i := range uintptr(t.Len()) {
+			offsets = appendStringOffsets(offsets, t.Elem(), at+i*t.Elem().Size())
+		}
+	}
+	return offsets
 }
 
 // join encodes parts of the key that both stack and heap point to.

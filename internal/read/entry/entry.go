@@ -14,20 +14,23 @@ import (
 )
 
 // An Entry does not change once a second goroutine can see it.
-type Entry[V any] struct {
-	RefreshAt clock.Time // until then a hit is all there is to do
-	NotFound  bool
-	Size      uint32 // of the encoded value
-	Value     V
-
-	Lineage
+type Entry struct {
 	Born    clock.Time // when its load began
 	Version int64      // the same in the server's time, which all processes agree on
+	Value   Value      // none if NotFound
+	Lineage
+
+	RefreshAt clock.Time // until then a hit is all there is to do
+	Size      uint32     // of the encoded value
+	NotFound  bool
+
+	// Scoped says that its loader said more about it than its value does: it read
+	// other caches or tracked SQL, or set dependencies or a TTL.
+	Scoped bool
 }
 
 // Lineage is what an entry passes on to those that are built from it.
 type Lineage struct {
-	Bound *view.Bound
 	Deadlines
 
 	// The value reflects every invalidation acknowledged by Since, and every
@@ -37,6 +40,8 @@ type Lineage struct {
 	Deps      Deps
 	Transient bool // it answers the reads that waited for it, and is not stored
 	Private   bool // it answers only the read that loaded it
+
+	Bound *view.Bound // last, and so next to the other fields that a local hit reads
 }
 
 // Deps are hidden Refs, other than those of an entry's own key and cache. They take
@@ -73,6 +78,7 @@ func (d Deadlines) CappedBy(limit Deadlines) Deadlines {
 // An Address is a key in the forms that the tiers know it by.
 type Address struct {
 	Ref     string         // as the program writes it
+	Variant string         // of the key, which its Ref leaves out
 	Subject marks.Subject  // without dependencies
 	Place   envelope.Place // set if the cache is in Redis
 	Reader  store.Reader   // of Place's version
@@ -89,14 +95,14 @@ func (a *Address) With(deps Deps) marks.Subject {
 // ScheduleRefresh picks a moment shortly before e stops being fresh, and sooner
 // for a slow loader. Each process draws its own, so the first to reach it loads
 // and the others find the new value in Redis.
-func (e *Entry[V]) ScheduleRefresh(took time.Duration) {
+func (e *Entry) ScheduleRefresh(took time.Duration) {
 	life := max(e.Fresh.Sub(e.Born)-took, 0)
 	lead := time.Duration(float64(life/20+2*took) * (1 + rand.Float64()))
 	e.RefreshAt = e.Fresh.Add(-min(lead, life/2))
 }
 
 // Header describes e for Redis. stamp is the View from before it was loaded.
-func (e *Entry[V]) Header(stamp *view.View, took time.Duration) envelope.Header {
+func (e *Entry) Header(stamp *view.View, took time.Duration) envelope.Header {
 	deps := e.Deps.Refs()
 	if len(deps) > 0 { // without any, its Bound is that of its cache
 		deps = append(slices.Clip(deps), e.Bound.Terms()...)
@@ -104,14 +110,14 @@ func (e *Entry[V]) Header(stamp *view.View, took time.Duration) envelope.Header 
 	return envelope.Header{
 		Epoch: stamp.Epoch, Stamp: stamp.Pos, KeyStamp: stamp.Pos, Born: e.Version,
 		Fresh: stamp.ServerTime(e.Fresh), Stale: stamp.ServerTime(e.Stale), Keep: stamp.ServerTime(e.Keep),
-		Took: took, NotFound: e.NotFound, Deps: deps,
+		Took: took, NotFound: e.NotFound, Scoped: e.Scoped, Deps: deps,
 	}
 }
 
 // From is the reverse of Header, for an entry that was checked under v. It counts
 // from the sync it was checked under, not from when it was read.
-func From[V any](h *envelope.Header, bound *view.Bound, v *view.View) *Entry[V] {
-	e := &Entry[V]{NotFound: h.NotFound, Born: v.LocalTime(h.Born), Version: h.Born}
+func From(h *envelope.Header, bound *view.Bound, v *view.View) *Entry {
+	e := &Entry{NotFound: h.NotFound, Scoped: h.Scoped, Born: v.LocalTime(h.Born), Version: h.Born}
 	e.Deadlines = Deadlines{v.LocalTime(h.Fresh), v.LocalTime(h.Stale), v.LocalTime(h.Keep)}
 	e.Bound, e.Since, e.Committed, e.Deps = bound, v.SyncedAt, bound.Committed(v), DepsOf(h.Deps)
 	e.ScheduleRefresh(h.Took)

@@ -2,52 +2,76 @@ package load
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/flight"
 )
 
-// respell finds the values that LoadMany returned under another spelling of a key,
-// as a database does for a UUID. It fails if some fit no key that was asked for:
-// the keys that seem to be missing may then be among them.
-func (l *Loader[K, V]) respell(flights []*flight.Flight[K, V], values map[K]V) (map[K]V, error) {
-	exact := 0
-	for _, f := range flights {
-		if _, found := values[f.Key]; found {
-			exact++
+// A Found is one element of the map that LoadMany returned.
+type Found struct {
+	Key   entry.Key
+	Value entry.Value
+}
+
+// A spelling is the whole text of a key.
+type spelling struct{ id, variant string }
+
+// match returns, for each flight, the value that LoadMany found for its key, or none.
+//
+// A value may come back under another spelling of its key, as a database gives for a
+// UUID. If some fit no key that was asked for, the keys that seem to be missing may be
+// among them; the error says so.
+func (l *Loader) match(flights []*flight.Flight, found []Found) ([]entry.Value, error) {
+	exact := make(map[spelling]entry.Value, len(found))
+	for _, f := range found {
+		exact[l.spell(f.Key)] = f.Value
+	}
+	values, matched := make([]entry.Value, len(flights)), 0
+	for i, f := range flights {
+		if value, ok := exact[spelling{l.idOf(f), f.At.Variant}]; ok {
+			values[i] = value
+			matched++
 		}
 	}
-	if exact == len(values) || exact == len(flights) {
+	if matched == len(found) || matched == len(flights) {
 		return values, nil
 	}
 
-	type spelling struct{ id, variant string }
-	spell := func(key K) spelling {
-		id, variant, _ := l.Keys.Encode(key) // a key that fails was not asked for
-		if alias, ok := l.Keys.Alias(key); ok {
-			id = alias
-		}
-		return spelling{id, variant}
-	}
-	asked, respelled := map[spelling][]K{}, make(map[K]V, len(flights))
-	for _, f := range flights {
-		s := spell(f.Key)
-		asked[s] = append(asked[s], f.Key)
+	asked := map[spelling][]int{}
+	for i, f := range flights {
+		s := l.commonSpelling(f.Key)
+		asked[s] = append(asked[s], i)
 	}
 	unasked := 0
-	for key, value := range values {
-		keys := asked[spell(key)]
-		if keys == nil {
+	for _, f := range found {
+		places := asked[l.commonSpelling(f.Key)]
+		if places == nil {
 			unasked++
 		}
-		for _, k := range keys {
-			if _, found := values[k]; !found || k == key {
-				respelled[k] = value
+		for _, i := range places {
+			if values[i].Ptr == nil {
+				values[i] = f.Value
 			}
 		}
 	}
-	if unasked > 0 && len(respelled) < len(flights) {
-		return respelled, fmt.Errorf("LoadMany returned %d keys that it was not asked for, so those it left out may not be missing; "+
+	if unasked > 0 && slices.Contains(values, entry.Value{}) {
+		return values, fmt.Errorf("LoadMany returned %d keys that it was not asked for, so those it left out may not be missing; "+
 			"key its result as it was asked", unasked)
 	}
-	return respelled, nil
+	return values, nil
+}
+
+func (l *Loader) spell(key entry.Key) spelling {
+	id, variant, _ := l.Keys.Encode(key.Ptr) // a key that fails was not asked for
+	return spelling{id, variant}
+}
+
+// commonSpelling is the same for all spellings of one key.
+func (l *Loader) commonSpelling(key entry.Key) spelling {
+	s := l.spell(key)
+	if alias, ok := l.Keys.Alias(key.Ptr); ok {
+		s.id = alias
+	}
+	return s
 }

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -13,98 +14,136 @@ import (
 	"github.com/larder-cache/larder/internal/read/scope"
 )
 
-// A Value is what a loader or a Write gave for one key.
-type Value[K comparable, V any] struct {
-	scope.Origin
-	Key      K
-	At       *entry.Address
-	Value    V
-	NotFound bool
-	Written  bool // by Write, not read from the source
-	Reported bool // Incomplete has been reported for another key of its batch
-	Ended    clock.Time
-	Stamp    *view.View
+// Loaded is what a loader or a Write gave for one key.
+type Loaded struct {
+	Origin  scope.Origin
+	Key     entry.Key
+	At      *entry.Address
+	Value   entry.Value // none if the key was not found
+	Written bool        // by Write, not read from the source
+	Ended   clock.Time
+	Stamp   *view.View
+
+	reported bool // Origin.Incomplete has been reported for another key of its batch
 }
 
-// A Result is a Value made into an entry, or the error of its load.
-type Result[V any] struct {
-	Entry   *entry.Entry[V]
+// A Result is what was loaded made into an entry, or the error of its load.
+type Result struct {
+	Entry   *entry.Entry
 	Payload []byte
-	Keep    bool // it may be stored
+	Keep    bool // it may be stored in the process
+	Share   bool // and also in Redis
 	Err     error
 }
 
-// Build makes the entry for one key. It calls the user's Tags and Codec.
-func (l *Loader[K, V]) Build(v Value[K, V]) Result[V] {
-	e := &entry.Entry[V]{NotFound: v.NotFound, Lineage: v.Lineage, Born: v.Began, Version: v.Stamp.ServerTime(v.Began)}
-	r, incomplete := Result[V]{Entry: e, Keep: !e.Transient && (!v.NotFound || l.NotFoundTTL > 0)}, v.Incomplete
-	if e.Value = v.Value; incomplete == nil {
-		incomplete = l.AddTags(v.Key, e)
+// Build makes the entry for one key. It calls the user's Tags, Codec and Clone.
+func (l *Loader) Build(loaded Loaded) Result {
+	origin := &loaded.Origin
+	e := &entry.Entry{
+		Value: loaded.Value, NotFound: loaded.Value.Ptr == nil, Scoped: isScoped(origin),
+		Lineage: origin.Lineage, Born: origin.Began, Version: loaded.Stamp.ServerTime(origin.Began),
 	}
-	if !v.NotFound {
-		var err error
-		if r.Payload, err = l.Codec.encode(&e.Value, l.Log); err != nil {
-			r.Keep = false
-			l.CannotStore(err)
-		}
-		if l.Clone != nil && (v.Written || l.Codec.Unmarshal == nil) { // the caller may still own its memory
-			e.Value = l.Clone(e.Value)
-		}
-		e.Size = uint32(len(r.Payload))
+	r := Result{Entry: e, Keep: l.NotFoundTTL > 0, Share: true}
+	incomplete := origin.Incomplete
+	if incomplete == nil {
+		incomplete = l.addTags(loaded.Key, e)
+	}
+	if !e.NotFound {
+		l.encode(&r, loaded.Written)
 	}
 
-	e.Deadlines = l.deadlinesOf(&v).CappedBy(v.Deadlines)
+	e.Deadlines = l.deadlinesOf(&loaded).CappedBy(origin.Deadlines)
 	if incomplete != nil {
 		// It has no dependencies to check, so it is born expired: reads that joined late go again.
-		if !v.Reported {
-			l.CannotStore(incomplete)
+		if !loaded.reported {
+			l.cannotStore(incomplete)
 		}
 		e.Deps, e.Transient, e.Deadlines = entry.Deps{}, true, entry.EndingAt(0)
 	}
-	if l.SourceLag > 0 && !v.Written {
+	if l.SourceLag > 0 && !loaded.Written {
 		// The source may not have had the change behind a recent invalidation yet.
-		if caughtUp := l.Node.Marks.History(v.At.With(e.Deps)).LastAt().Add(l.SourceLag); caughtUp > v.Began {
+		caughtUp := l.Node.State.Marks.History(loaded.At.With(e.Deps)).LastAt().Add(l.SourceLag)
+		if caughtUp > origin.Began {
 			e.Deadlines = e.CappedBy(entry.EndingAt(caughtUp))
 		}
 	}
-	e.ScheduleRefresh(v.Ended.Sub(v.Began))
-	r.Keep = r.Keep && e.Keep > v.Ended
+	e.ScheduleRefresh(loaded.Ended.Sub(origin.Began))
+	r.Keep = r.Keep && !e.Transient && e.Keep > loaded.Ended
+	r.Share = r.Share && r.Keep
 	return r
 }
 
-// deadlinesOf returns those that the options, or SetTTL, give v.
-func (l *Loader[K, V]) deadlinesOf(v *Value[K, V]) entry.Deadlines {
-	jittered := func(ttl time.Duration) clock.Time {
-		return v.Ended.Add(ttl + time.Duration(float64(ttl)*l.Jitter*(2*rand.Float64()-1)))
+// encode sets r's Payload, decides where its value can be kept, and replaces the value
+// by a copy where it can, since whoever made it may go on to change it.
+func (l *Loader) encode(r *Result, written bool) {
+	e := r.Entry
+	payload, decoded, err := l.Codec.encode(e.Value)
+	r.Payload, r.Keep, r.Share, e.Size = payload, true, err == nil, uint32(len(payload))
+	switch {
+	case err == nil:
+	case errors.Is(err, ref.ErrLimit), l.BySize && payload == nil:
+		r.Keep = false
+		l.cannotStore(err)
+	default:
+		l.Unstorable.Add(1)
+		l.warn(warnUnshared, "larder: a value is kept in this process only, so each process loads it; "+
+			"change its type, or set an Options.Codec that carries it, or Options.Tier to LocalOnly", "error", err)
 	}
-	if v.TTLEnds != clock.Never {
-		return entry.EndingAt(v.TTLEnds)
+
+	switch {
+	case decoded.Ptr != nil:
+		e.Value = decoded
+	case l.User.Clone != nil:
+		e.Value = l.User.Clone(e.Value)
+	case written && holdsReferences(l.Codec.Type): // its strings and slices are still the writer's
+		r.Keep = false
 	}
-	if v.NotFound && l.NotFoundTTL > 0 {
-		return entry.EndingAt(jittered(l.NotFoundTTL))
-	}
-	fresh := jittered(l.TTL)
-	return entry.Deadlines{Fresh: fresh, Stale: fresh.Add(l.Stale), Keep: fresh.Add(l.Stale + l.StaleIfError)}
 }
 
-// AddTags makes e depend on its Options.Tags, and on the other spelling of its key.
-func (l *Loader[K, V]) AddTags(key K, e *entry.Entry[V]) (err error) {
-	var more []string
-	if alias, ok := l.Keys.Alias(key); ok {
-		more = append(more, l.Node.HideRef(ref.Key(l.Name, alias)))
+// deadlinesOf returns those that the options, or the loader, give to what was loaded.
+func (l *Loader) deadlinesOf(loaded *Loaded) entry.Deadlines {
+	jittered := func(ttl time.Duration) clock.Time {
+		return loaded.Ended.Add(ttl + time.Duration(float64(ttl)*l.Jitter*(2*rand.Float64()-1)))
 	}
-	if l.Tags != nil && !e.NotFound {
+	if loaded.Origin.TTLEnds != clock.Never {
+		return entry.EndingAt(loaded.Origin.TTLEnds)
+	}
+	limit := entry.EndingAt(loaded.Origin.UnaskedEnds)
+	if loaded.Value.Ptr == nil && l.NotFoundTTL > 0 {
+		return entry.EndingAt(jittered(l.NotFoundTTL)).CappedBy(limit)
+	}
+	fresh := jittered(l.TTL)
+	return entry.Deadlines{Fresh: fresh, Stale: fresh.Add(l.Stale), Keep: fresh.Add(l.Stale + l.StaleIfError)}.CappedBy(limit)
+}
+
+// errorBasis returns what decides whether a loader's error is recent enough for a read
+// that joined its load. An error such as "no rows" speaks of the data, as a value does.
+func errorBasis(s *scope.Scope) *entry.Lineage {
+	all := s.All()
+	all.Deadlines = all.CappedBy(entry.EndingAt(all.UnaskedEnds))
+	if all.Incomplete != nil {
+		all.Deps, all.Deadlines = entry.Deps{}, entry.EndingAt(0)
+	}
+	return &all.Lineage
+}
+
+// addTags makes e depend on its Options.Tags, and on the other spelling of its key.
+func (l *Loader) addTags(key entry.Key, e *entry.Entry) (err error) {
+	var more []string
+	if alias, ok := l.Keys.Alias(key.Ptr); ok {
+		more = append(more, l.Node.Hider.HideRef(ref.Key(l.Name, alias)))
+	}
+	if l.User.Tags != nil && !e.NotFound {
 		defer catch("Options.Tags", &err)
-		tags := l.Tags(key, e.Value)
-		for _, name := range tags {
+		for _, name := range l.User.Tags(key, e.Value) {
 			if name == "" { // nothing can invalidate it, so the entry can do without
-				l.Warn.Do(func() { l.Log.Warn("larder: Options.Tags returned an empty tag, which is ignored") })
+				l.warn(warnEmptyTag, "larder: Options.Tags returned an empty tag, which is ignored")
 				continue
 			}
 			if err := ref.Check(ref.Tag(name)); err != nil {
 				return fmt.Errorf("in Options.Tags: %w", err)
 			}
-			more, e.Bound = append(more, l.Node.HideRef(ref.Tag(name))), l.Node.Manual(e.Bound)
+			more, e.Bound = append(more, l.Node.Hider.HideRef(ref.Tag(name))), l.Node.State.Manual(e.Bound)
 		}
 	}
 	if more != nil {
@@ -118,8 +157,8 @@ func (l *Loader[K, V]) AddTags(key K, e *entry.Entry[V]) (err error) {
 	return nil
 }
 
-// CannotStore counts and reports a value that is returned without being cached.
-func (l *Loader[K, V]) CannotStore(err error) {
+// cannotStore counts and reports a value that is returned without being cached.
+func (l *Loader) cannotStore(err error) {
 	l.Unstorable.Add(1)
-	l.Warn.Do(func() { l.Log.Warn("larder: a value was returned but cannot be cached", "error", err) })
+	l.warn(warnUnstored, "larder: a value was returned but cannot be cached", "error", err)
 }

@@ -6,53 +6,62 @@ import (
 	"testing"
 )
 
-func TestItFindsNearlyAllThatWasAddedAndNothingElse(t *testing.T) {
+// spread gives each small number a hash of its own.
+func spread(key int) uint32 { return uint32(key) * 0x9E3779B1 }
+
+func TestTheIndexFindsNearlyAllThatWasAddedAndNothingElse(t *testing.T) {
 	const keys = 20_000
-	x, random, held := newIndex[int, int](), rand.New(rand.NewPCG(1, 2)), map[int]*Item[int, int]{}
-	for step := range 10 * keys {
-		key := random.IntN(keys)
-		old := held[key]
-		if delete(held, key); random.IntN(3) > 0 {
-			held[key] = &Item[int, int]{key, step}
-			x.Add(held[key])
+	x, random, held := newIndex(), rand.New(rand.NewPCG(1, 2)), map[uint32]*resident{}
+	hashes := make([]uint32, keys)
+	for i := range hashes {
+		hashes[i] = random.Uint32()
+	}
+	for range 10 * keys {
+		hash := hashes[random.IntN(keys)]
+		old := held[hash]
+		delete(held, hash)
+		if random.IntN(3) > 0 {
+			held[hash] = &resident{hash: hash}
+			x.add(held[hash])
 		}
 		if old != nil {
-			x.Remove(old)
+			x.remove(old)
 		}
 	}
 	found := 0
-	for key := range keys {
-		switch item := x.Find(key); item {
+	for _, hash := range hashes {
+		switch r := x.find(hash); r {
 		case nil:
-		case held[key]:
+		case held[hash]:
 			found++
 		default:
-			t.Fatalf("Find(%d) = %v, want %v", key, item, held[key])
+			t.Fatalf("find(%d) = %p, want %p", hash, r, held[hash])
 		}
 	}
 	if found != x.size || found < len(held)*97/100 {
-		t.Errorf("found %d of %d items, and it counts %d", found, len(held), x.size)
+		t.Errorf("found %d of %d residents, and it counts %d", found, len(held), x.size)
 	}
 }
 
-func TestAnItemStaysFindableWhileOthersComeAndGo(t *testing.T) {
-	x, steady := newIndex[int, int](), &Item[int, int]{Key: -1}
-	x.Add(steady)
+func TestAResidentStaysFindableWhileOthersComeAndGo(t *testing.T) {
+	x, steady := newIndex(), &resident{hash: spread(-1)}
+	x.add(steady)
 	var all sync.WaitGroup
 	for writer := range 2 {
 		all.Go(func() {
 			for key := writer; key < 20_000; key += 2 {
-				item := &Item[int, int]{Key: key}
-				if x.Add(item); key%3 == 0 {
-					x.Remove(item)
+				r := &resident{hash: spread(key)}
+				x.add(r)
+				if key%3 == 0 {
+					x.remove(r)
 				}
 			}
 		})
 	}
 	all.Go(func() {
 		for key := range 20_000 {
-			if other := x.Find(key); x.Find(-1) != steady || other != nil && other.Key != key {
-				t.Errorf("Find(-1) = %v, Find(%d) = %v", x.Find(-1), key, other)
+			if other := x.find(spread(key)); x.find(steady.hash) != steady || other != nil && other.hash != spread(key) {
+				t.Errorf("lost the steady resident, or found another for key %d", key)
 				return
 			}
 		}

@@ -30,122 +30,116 @@ const roundsPerTurnover = 32
 // runs on another core. So hits go through an index, and each entry reports only
 // its first in a round. Rounds advance as entries come in, since only then is
 // anything evicted.
-type Tier[K comparable, V any] struct {
-	index   *Index[K, residence[V]]
+type Tier struct {
+	index   *index
 	marks   *marks.Table
-	round   atomic.Int64
-	entries *otter.Cache[K, *resident[K, V]]
-	_       [32]byte // installs stay off the line that hits use
+	round   atomic.Uint32
+	entries *otter.Cache[uint64, *resident] // by the key's hash; keys with one hash replace each other
+	types   Types
+	_       [16]byte // installs stay off the line that hits use
 
 	installs  atomic.Int64 // in this round
 	Evictions atomic.Int64
 }
 
-// A resident is an entry in the local tier.
-type resident[K comparable, V any] = Item[K, residence[V]]
-
-type residence[V any] struct {
+// A resident is an entry in the local tier. It is the start of a typedResident.
+type resident struct {
+	entry    entry.Entry
+	hash     uint32        // the low half of its key's
+	reported atomic.Uint32 // the last round in which otter was told of a hit
 	link     marks.Link
-	reported atomic.Int64 // the last round in which otter was told of a hit
-	entry.Entry[V]
 }
 
 // Open makes room for maxEntries entries or, if that is 0, for maxBytes.
-func (l *Tier[K, V]) Open(maxEntries int, maxBytes int64, table *marks.Table) (err error) {
-	l.index, l.marks = newIndex[K, residence[V]](), table
+func (l *Tier) Open(types Types, maxEntries int, maxBytes int64, table *marks.Table) (err error) {
+	l.index, l.marks, l.types = newIndex(), table, types
 	l.round.Store(1)
-	o := &otter.Options[K, *resident[K, V]]{
+	o := &otter.Options[uint64, *resident]{
 		MaximumSize: maxEntries,
-		OnAtomicDeletion: func(event otter.DeletionEvent[K, *resident[K, V]]) {
-			table.Unlink(&event.Value.Value.link)
-			l.index.Remove(event.Value)
+		OnAtomicDeletion: func(event otter.DeletionEvent[uint64, *resident]) {
+			table.Unlink(&event.Value.link)
+			l.index.remove(event.Value)
 			if event.WasEvicted() {
 				l.Evictions.Add(1)
 			}
 		},
 	}
 	if maxBytes > 0 {
-		o.MaximumWeight = uint64(maxBytes)
-		o.Weigher = func(_ K, r *resident[K, V]) uint32 {
-			weight := entryOverhead + r.Value.Size
-			for _, dep := range r.Value.Deps.Refs() {
-				weight += uint32(depOverhead + len(dep))
-			}
-			return weight
-		}
+		o.MaximumWeight, o.Weigher = uint64(maxBytes), weigh
 	}
 	l.entries, err = otter.New(o)
 	return err
 }
 
-// Hit returns key's entry if it may answer a read that started at now, and nothing
-// more is to be done about it.
+func weigh(_ uint64, r *resident) uint32 {
+	weight := entryOverhead + r.entry.Size
+	for _, dep := range r.entry.Deps.Refs() {
+		weight += uint32(depOverhead + len(dep))
+	}
+	return weight
+}
+
+// hit is Hit, but for comparing the key.
 //
-// Its bound is looked at before its link. The other way round:
+// The bound is looked at before the link. The other way round:
 //
 //	reader:   finds the entry alive
 //	follower: catches up after an outage, kills it, and extends the bound
 //	reader:   finds it within the bound, and serves it
-func (l *Tier[K, V]) Hit(key K, now clock.Time) *entry.Entry[V] {
-	r := l.index.Find(key)
-	if r == nil || r.Value.reported.Load() != l.round.Load() {
-		if r = l.report(key); r == nil {
-			return nil
-		}
+func (l *Tier) hit(hash uint64, now clock.Time) *resident {
+	r := l.index.find(uint32(hash))
+	if r == nil || r.reported.Load() != l.round.Load() {
+		return nil
 	}
-	if e := &r.Value.Entry; now < e.RefreshAt && !e.NotFound && now <= e.Bound.Until() && l.marks.Alive(&r.Value.link) {
-		return e
+	if e := &r.entry; now < e.RefreshAt && !e.NotFound && now <= e.Bound.Until() && l.marks.Alive(&r.link) {
+		return r
 	}
 	return nil
 }
 
-// Get returns key's entry, which may have expired, or nil if there is none or it
-// has been invalidated.
-func (l *Tier[K, V]) Get(key K) *entry.Entry[V] {
+// get is Get, but for comparing the key.
+func (l *Tier) get(hash uint64) *resident {
 	if l.index == nil {
 		return nil
 	}
-	r := l.index.Find(key)
-	if r == nil || r.Value.reported.Load() != l.round.Load() {
-		r = l.report(key)
+	r := l.index.find(uint32(hash))
+	if round := l.round.Load(); r == nil || r.reported.Load() != round {
+		r, _ = l.entries.GetIfPresent(hash) // which counts as a use
+		if r == nil {
+			return nil
+		}
+		r.reported.Store(round)
 	}
-	if r == nil || !l.marks.Alive(&r.Value.link) {
+	if !l.marks.Alive(&r.link) {
 		return nil
-	}
-	return &r.Value.Entry
-}
-
-// report finds key through otter, which counts that as a use.
-func (l *Tier[K, V]) report(key K) *resident[K, V] {
-	r, _ := l.entries.GetIfPresent(key)
-	if r != nil {
-		r.Value.reported.Store(l.round.Load())
 	}
 	return r
 }
 
 // Peek is Get for a second look, which does not count as a use.
-func (l *Tier[K, V]) Peek(key K) *entry.Entry[V] {
+func (l *Tier) Peek(key entry.Key) *entry.Entry {
 	if l.entries == nil {
 		return nil
 	}
-	if found, ok := l.entries.GetEntryQuietly(key); ok && l.marks.Alive(&found.Value.Value.link) {
-		return &found.Value.Value.Entry
+	found, ok := l.entries.GetEntryQuietly(key.Hash)
+	if !ok || !l.types.hasKey(found.Value, key) || !l.marks.Alive(&found.Value.link) {
+		return nil
 	}
-	return nil
+	return &found.Value.entry
 }
 
 // Install stores a copy of e, unless its subject may have been invalidated after since.
-func (l *Tier[K, V]) Install(key K, e *entry.Entry[V], subject marks.Subject, since clock.Time) {
+func (l *Tier) Install(key entry.Key, e *entry.Entry, subject marks.Subject, since clock.Time) {
 	if l.entries == nil {
 		return
 	}
-	r := &resident[K, V]{Key: key, Value: residence[V]{Entry: *e}}
-	if subject.Tracked = e.Bound.TrackedOnly(); !l.marks.Link(&r.Value.link, subject, since) {
+	r := l.types.newResident(key, e)
+	r.hash, subject.Tracked = uint32(key.Hash), e.Bound.TrackedOnly()
+	if !l.marks.Link(&r.link, subject, since) {
 		return
 	}
-	l.index.Add(r) // first, so that otter cannot evict it before it is there to remove
-	l.entries.Set(key, r)
+	l.index.add(r) // first, so that otter cannot evict it before it is there to remove
+	l.entries.Set(key.Hash, r)
 	if l.installs.Add(1) > int64(l.entries.EstimatedSize()/roundsPerTurnover) {
 		l.installs.Store(0)
 		l.round.Add(1)
@@ -153,14 +147,14 @@ func (l *Tier[K, V]) Install(key K, e *entry.Entry[V], subject marks.Subject, si
 }
 
 // Drop removes key's entry.
-func (l *Tier[K, V]) Drop(key K) {
+func (l *Tier) Drop(key entry.Key) {
 	if l.entries != nil {
-		l.entries.Invalidate(key)
+		l.entries.Invalidate(key.Hash)
 	}
 }
 
 // Size returns what the Tier holds. bytes is known only if that is what bounds it.
-func (l *Tier[K, V]) Size() (entries int, bytes int64) {
+func (l *Tier) Size() (entries int, bytes int64) {
 	if l.entries == nil {
 		return 0, 0
 	}
@@ -168,15 +162,15 @@ func (l *Tier[K, V]) Size() (entries int, bytes int64) {
 }
 
 // Sweep frees the entries that can never be served again.
-func (l *Tier[K, V]) Sweep(now clock.Time) {
+func (l *Tier) Sweep(now clock.Time) {
 	if l.entries == nil {
 		return
 	}
-	for key, r := range l.entries.All() {
-		if now < r.Value.Keep && l.marks.Alive(&r.Value.link) {
+	for hash, r := range l.entries.All() {
+		if now < r.entry.Keep && l.marks.Alive(&r.link) {
 			continue
 		}
-		l.entries.ComputeIfPresent(key, func(current *resident[K, V]) (*resident[K, V], otter.ComputeOp) {
+		l.entries.ComputeIfPresent(hash, func(current *resident) (*resident, otter.ComputeOp) {
 			if current != r {
 				return current, otter.CancelOp
 			}

@@ -3,6 +3,7 @@ package local
 import (
 	"math/rand/v2"
 	"testing"
+	"unsafe"
 
 	"github.com/maypok86/otter/v2"
 
@@ -13,8 +14,8 @@ import (
 
 func TestReportingFewHitsCostsLittleOfTheHitRatio(t *testing.T) {
 	const capacity, reads = 500, 60_000
-	var tier Tier[uint64, int]
-	if err := tier.Open(capacity, 0, marks.New(1)); err != nil {
+	var tier Tier
+	if err := tier.Open(TypesOf[uint64, int](), capacity, 0, marks.New(1)); err != nil {
 		t.Fatal(err)
 	}
 	toldAll := otter.Must(&otter.Options[uint64, int]{MaximumSize: capacity})
@@ -23,10 +24,10 @@ func TestReportingFewHitsCostsLittleOfTheHitRatio(t *testing.T) {
 	var ours, theirs int
 	for range reads {
 		key := keys.Uint64()
-		if tier.Get(key) != nil {
+		if Get[uint64, int](&tier, key) != nil {
 			ours++
 		} else {
-			tier.Install(key, &entry.Entry[int]{Lineage: entry.Lineage{Bound: new(view.Bound)}}, marks.Subject{SharedKey: true}, 0)
+			tier.Install(keyOf(key), &entry.Entry{Lineage: entry.Lineage{Bound: new(view.Bound)}}, marks.Subject{SharedKey: true}, 0)
 		}
 		if _, ok := toldAll.GetIfPresent(key); ok {
 			theirs++
@@ -42,8 +43,27 @@ func TestReportingFewHitsCostsLittleOfTheHitRatio(t *testing.T) {
 
 	tier.entries.InvalidateAll()
 	for key := range uint64(20*capacity + 1) {
-		if tier.index.Find(key) != nil {
+		if tier.index.find(uint32(Hash(key))) != nil {
 			t.Fatalf("the index keeps key %d after otter has let it go", key)
 		}
+	}
+}
+
+func keyOf(key uint64) entry.Key { return entry.Key{Hash: Hash(key), Ptr: unsafe.Pointer(&key)} }
+
+func TestAKeyNeverGetsTheValueOfAnotherWithItsHash(t *testing.T) {
+	var tier Tier
+	if err := tier.Open(TypesOf[uint64, string](), 10, 0, marks.New(1)); err != nil {
+		t.Fatal(err)
+	}
+	impostor := keyOf(2)
+	impostor.Hash = Hash(uint64(1))
+	tier.Install(impostor, &entry.Entry{Value: entry.ValueOf("two"), RefreshAt: 1, Lineage: entry.Lineage{Bound: new(view.Bound)}}, marks.Subject{}, 0)
+
+	if e := tier.Peek(impostor); e == nil || entry.ValueAs[string](e.Value) != "two" {
+		t.Fatalf("its own key got %v", e)
+	}
+	if Get[uint64, string](&tier, 1) != nil || Hit[uint64, string](&tier, 1, 0) != nil || tier.Peek(keyOf(1)) != nil {
+		t.Error("key 1 got the value of key 2")
 	}
 }

@@ -2,6 +2,7 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -14,10 +15,10 @@ import (
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/coherence/view"
-	"github.com/larder-cache/larder/internal/cycle"
+	"github.com/larder-cache/larder/internal/format/keys"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/read/entry"
-	"github.com/larder-cache/larder/internal/read/turn"
+	"github.com/larder-cache/larder/internal/read/flight"
 )
 
 // MaxDeps is how many tags and dependencies an entry may have.
@@ -30,6 +31,7 @@ var ErrTooManyDeps = fmt.Errorf("an entry's tags and dependencies are %w of %d",
 type Origin struct {
 	entry.Lineage            // what they inherit
 	TTLEnds       clock.Time // from SetTTL, or Never
+	UnaskedEnds   clock.Time // from ExpireUnlessAsked, or Never
 	Began         clock.Time
 	Incomplete    error // why Deps are not all that they depend on
 }
@@ -37,21 +39,24 @@ type Origin struct {
 // NewOrigin returns the Origin of a value that inherits nothing.
 func NewOrigin(now clock.Time, bound *view.Bound) Origin {
 	lineage := entry.Lineage{Deadlines: entry.EndingAt(clock.Never), Since: now, Committed: now, Bound: bound}
-	return Origin{Lineage: lineage, TTLEnds: clock.Never, Began: now}
+	return Origin{Lineage: lineage, TTLEnds: clock.Never, UnaskedEnds: clock.Never, Began: now}
 }
 
 // A Call describes one call of a loader.
 type Call struct {
-	cycle.Loader
+	Waiter   flight.Waiter
 	Node     *node.Node
 	Name     string // of the cache
 	Depth    int    // 1 for a loader that no other called
-	Turn     *turn.Turn
+	Turn     *flight.Turn
 	Required *view.Bound     // what it reads from other caches must keep to this
 	Lag      time.Duration   // the cache's Options.SourceLag
 	Keys     func() []string // the ids of the keys being loaded
-	Encoder  any             // the *keys.Encoder of the cache
-	Over     atomic.Bool     // the load has ended, though a goroutine may still have its context
+	Layout   *keys.Layout    // of the cache's keys
+	Parent   *Call           // of the loader that made the read, or nil
+
+	label string      // see Label
+	over  atomic.Bool // see End
 
 	mu       sync.Mutex // protects what follows, and every Scope of the Call
 	ids      []string   // Keys, sorted
@@ -145,6 +150,12 @@ func (s *Scope) Change(fn func(*Origin)) {
 
 // DoNotStore keeps the result out of the cache.
 func (s *Scope) DoNotStore() { s.Change(func(o *Origin) { o.Transient = true }) }
+
+// ExpireUnlessAsked ends the entry at a moment from which it may be wrong with nothing
+// to invalidate it. A loader that calls SetTTL accepts that, and gets what it asks for.
+func (s *Scope) ExpireUnlessAsked(at clock.Time) {
+	s.Change(func(o *Origin) { o.UnaskedEnds = min(o.UnaskedEnds, at) })
+}
 
 // Private keeps the result of the whole Call from everyone but its own caller.
 func (s *Scope) Private() {
@@ -263,6 +274,26 @@ func (s *Scope) Origin() (o Origin, hasParts bool) {
 	return o, s.parts != nil
 }
 
+// All returns what has been collected for the Call and for each of its keys, together.
+func (s *Scope) All() Origin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all, deps := s.origin, slices.Collect(maps.Keys(s.deps))
+	for _, part := range s.parts {
+		all.include(s.Node, &part.origin)
+		deps = slices.AppendSeq(deps, maps.Keys(part.deps))
+	}
+	all.Deps = entry.DepsOf(deps)
+	return all
+}
+
+// include adds all but the dependencies of what was collected for one key.
+func (o *Origin) include(n *node.Node, part *Origin) {
+	o.inherit(n, &part.Lineage)
+	o.TTLEnds, o.UnaskedEnds = min(o.TTLEnds, part.TTLEnds), min(o.UnaskedEnds, part.UnaskedEnds)
+	o.Incomplete = cmp.Or(part.Incomplete, o.Incomplete)
+}
+
 // OriginFor returns whole, with what has been collected for the key with this id.
 func (s *Scope) OriginFor(whole Origin, id string) Origin {
 	s.mu.Lock()
@@ -271,16 +302,13 @@ func (s *Scope) OriginFor(whole Origin, id string) Origin {
 	if part == nil {
 		return whole
 	}
-	whole.inherit(s.Node, &part.origin.Lineage)
+	whole.include(s.Node, &part.origin)
 	deps := slices.Clip(whole.Deps.Refs())
 	for text := range part.deps {
 		if _, shared := s.deps[text]; !shared {
 			deps = append(deps, text)
 		}
 	}
-	whole.TTLEnds, whole.Deps = min(whole.TTLEnds, part.origin.TTLEnds), entry.DepsOf(deps)
-	if part.origin.Incomplete != nil {
-		whole.Incomplete = part.origin.Incomplete
-	}
+	whole.Deps = entry.DepsOf(deps)
 	return whole
 }

@@ -1,6 +1,4 @@
-// Package cycle knows which loaders wait for which loads, so that a cycle fails
-// at once instead of at LoadTimeout.
-package cycle
+package flight
 
 import (
 	"fmt"
@@ -11,26 +9,27 @@ import (
 	"sync/atomic"
 )
 
-// A Graph is safe for concurrent use. The zero Graph is empty.
-type Graph struct {
-	mu sync.Mutex // protects the waitsFor of every Loader
+// A WaitGraph knows which loaders wait for which loads, so that a cycle fails at once
+// instead of at LoadTimeout. It is safe for concurrent use, and its zero value is empty.
+type WaitGraph struct {
+	mu sync.Mutex // protects the waitsFor of every Waiter
 }
 
-// A Loader is one running call of a loader.
-type Loader struct{ waitsFor []*Target }
+// A Waiter is one running call of a loader.
+type Waiter struct{ waitsFor []*WaitTarget }
 
-// A Target is a key that a Loader can wait for.
-type Target struct {
+// A WaitTarget is a key that a Waiter can wait for.
+type WaitTarget struct {
 	Name   string
-	Loader atomic.Pointer[Loader] // set before its loader starts
+	Waiter atomic.Pointer[Waiter] // set before its loader starts
 }
 
 // Add records that a loader is about to wait for t, unless t waits for it. Each
 // edge is added by a running loader, so the last one of a cycle finds the rest.
-func (g *Graph) Add(from *Loader, t *Target) error {
+func (g *WaitGraph) Add(from *Waiter, t *WaitTarget) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if path := pathTo(from, t, map[*Loader]bool{}); path != nil {
+	if path := pathTo(from, t, map[*Waiter]bool{}); path != nil {
 		slices.Reverse(path)
 		return fmt.Errorf("larder: loaders wait for each other in a cycle: %s", strings.Join(append(path, path[0]), " -> "))
 	}
@@ -39,7 +38,7 @@ func (g *Graph) Add(from *Loader, t *Target) error {
 }
 
 // Remove undoes Add.
-func (g *Graph) Remove(from *Loader, t *Target) {
+func (g *WaitGraph) Remove(from *Waiter, t *WaitTarget) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	i := slices.Index(from.waitsFor, t)
@@ -47,8 +46,8 @@ func (g *Graph) Remove(from *Loader, t *Target) {
 }
 
 // pathTo returns the names on a way from t to goal, last first.
-func pathTo(goal *Loader, t *Target, seen map[*Loader]bool) []string {
-	loader := t.Loader.Load()
+func pathTo(goal *Waiter, t *WaitTarget, seen map[*Waiter]bool) []string {
+	loader := t.Waiter.Load()
 	if loader == goal {
 		return []string{strconv.Quote(t.Name)}
 	}

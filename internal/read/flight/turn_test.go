@@ -1,4 +1,4 @@
-package turn
+package flight
 
 import (
 	"context"
@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-func take(t *testing.T, p *Pool, depth int) *Turn {
+func take(t *testing.T, p *TurnPool, depth int) *Turn {
 	turn, err := p.Take(nil, depth, time.Hour)
 	if err != nil {
 		t.Error(err)
@@ -18,7 +18,7 @@ func take(t *testing.T, p *Pool, depth int) *Turn {
 
 func TestNestedLoadsGoBeforeThoseThatHaveNotBegun(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, order := NewPool(t.Context(), 1), make(chan int, 2)
+		p, order := NewTurnPool(t.Context(), 1), make(chan int, 2)
 		first := take(t, p, 0)
 		for depth := range 2 {
 			go func() {
@@ -36,7 +36,7 @@ func TestNestedLoadsGoBeforeThoseThatHaveNotBegun(t *testing.T) {
 
 func TestAPausedTurnIsLentAndTakenBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := NewPool(t.Context(), 1)
+		p := NewTurnPool(t.Context(), 1)
 		outer := take(t, p, 0)
 		outer.Pause()
 		take(t, p, 1).End()
@@ -52,7 +52,7 @@ func TestAPausedTurnIsLentAndTakenBack(t *testing.T) {
 
 func TestAWaitThatFailsLeavesItsQuota(t *testing.T) {
 	life, stop := context.WithCancelCause(t.Context())
-	p, closed := NewPool(life, 1), errors.New("closed")
+	p, closed := NewTurnPool(life, 1), errors.New("closed")
 	take(t, p, 0)
 	quota := p.NewQuota()
 	quota <- struct{}{}

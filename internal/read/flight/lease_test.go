@@ -1,4 +1,4 @@
-package lease
+package flight
 
 import (
 	"log/slog"
@@ -38,13 +38,13 @@ func start(t *testing.T) fleet {
 func (f fleet) request(l *Lease) *Lease {
 	s := f.Session()
 	l.At = place
-	Request(f.Store(), &s, []*Lease{l})
+	RequestLeases(f.Store(), &s, []*Lease{l})
 	return l
 }
 
 func (f fleet) fill(l *Lease, value string) {
 	s := f.Session()
-	f.BestEffort(End(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(place, token, []byte(value), time.Hour) })...)
+	f.BestEffort(EndLeases(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(place, token, []byte(value), time.Hour) })...)
 }
 
 // await fails the test, by its timeout, unless a wake comes.
@@ -62,8 +62,8 @@ func TestEachOfSeveralLeasesFindsItsOwnValue(t *testing.T) {
 	for round := range 2 { // the first is not merged
 		filled, empty, s := &Lease{At: place}, &Lease{At: place}, f.Session()
 		empty.At.Key += strconv.Itoa(round)
-		Request(f.Store(), &s, []*Lease{empty, filled})
-		if !empty.Held || filled.Held || filled.Outcome != Found || string(filled.Seen) != "value" {
+		RequestLeases(f.Store(), &s, []*Lease{empty, filled})
+		if !empty.Held || filled.Held || filled.Outcome != FoundValue || string(filled.Seen) != "value" {
 			t.Errorf("round %d: got %+v and %+v", round, empty, filled)
 		}
 	}
@@ -72,7 +72,7 @@ func TestEachOfSeveralLeasesFindsItsOwnValue(t *testing.T) {
 func TestAWaiterIsWokenHoweverTheLeaseEnds(t *testing.T) {
 	for name, meanwhile := range map[string]func(fleet, *Lease){
 		"filled":  func(fleet, *Lease) {},
-		"renewed": func(f fleet, l *Lease) { Renew(f.Store(), new(f.Session()), []*Lease{l}) },
+		"renewed": func(f fleet, l *Lease) { RenewLeases(f.Store(), new(f.Session()), []*Lease{l}) },
 		"revoked": func(f fleet, _ *Lease) { f.rdb.Del(t.Context(), place.Key) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -84,7 +84,7 @@ func TestAWaiterIsWokenHoweverTheLeaseEnds(t *testing.T) {
 			meanwhile(f, holder)
 			f.fill(holder, "value")
 			waiting.Wait()
-			if f.request(other).Outcome == Wait {
+			if f.request(other).Outcome == WaitForHolder {
 				t.Error("it was woken before the lease had ended")
 			}
 		})
@@ -99,7 +99,7 @@ func TestAWakeThatComesBeforeTheWaitIsNotLost(t *testing.T) {
 
 	f.rdb.Del(t.Context(), wakeKey)
 	f.await(second, asked) // the listener has read it already
-	if f.request(second).Outcome != Found {
+	if f.request(second).Outcome != FoundValue {
 		t.Errorf("got %+v", second)
 	}
 }
@@ -114,11 +114,11 @@ func TestALeaseThatNobodyAwaitsSendsNoWake(t *testing.T) {
 func TestOthersWaitForTheHolderAndThenFindItsValue(t *testing.T) {
 	f := start(t)
 	holder, other := f.request(new(Lease)), f.request(new(Lease))
-	if !holder.Held || other.Held || other.Outcome != Wait {
+	if !holder.Held || other.Held || other.Outcome != WaitForHolder {
 		t.Fatalf("got %+v and %+v", holder, other)
 	}
 	f.fill(holder, "value")
-	if f.request(other); other.Outcome != Found || string(other.Seen) != "value" {
+	if f.request(other); other.Outcome != FoundValue || string(other.Seen) != "value" {
 		t.Fatalf("got %+v", other)
 	}
 	if !f.request(other).Held {
@@ -137,7 +137,7 @@ func TestARevokedLeaseStoresNothing(t *testing.T) {
 
 func TestAWaiterGivesUpOnALeaseThatKeepsChangingHands(t *testing.T) {
 	f, waiter := start(t), new(Lease)
-	for _, want := range []Outcome{Wait, Wait, Load} {
+	for _, want := range []LeaseOutcome{WaitForHolder, WaitForHolder, LoadNow} {
 		f.rdb.Del(t.Context(), place.Key)
 		f.request(new(Lease))
 		if f.request(waiter); waiter.Outcome != want || waiter.Held {
@@ -150,8 +150,8 @@ func TestAKeyKeepsAFewVersionsForAsLongAsAnyNeeds(t *testing.T) {
 	f := start(t)
 	fill := func(version int, keep time.Duration) (versions int64, ttl time.Duration) {
 		s, l := f.Session(), &Lease{At: envelope.Place{Key: place.Key, Version: strconv.Itoa(version)}}
-		Request(f.Store(), &s, []*Lease{l})
-		End(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(l.At, token, []byte("value"), keep) })
+		RequestLeases(f.Store(), &s, []*Lease{l})
+		EndLeases(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(l.At, token, []byte("value"), keep) })
 		return f.rdb.HLen(t.Context(), place.Key).Val(), f.rdb.TTL(t.Context(), place.Key).Val().Round(time.Hour)
 	}
 	for version, keep := range []time.Duration{time.Hour, 3 * time.Hour, 1, 1, 1, 1, 1, 1, time.Hour} {

@@ -1,6 +1,4 @@
-// Package lease is the fleet's right to load one key and store it. An
-// invalidation revokes it, so a load that it overtook stores nothing.
-package lease
+package flight
 
 import (
 	"math/rand/v2"
@@ -12,14 +10,14 @@ import (
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
-// An Outcome is what a request for a lease leads to.
-type Outcome int
+// A LeaseOutcome is what a request for a lease leads to.
+type LeaseOutcome int
 
-// The Outcomes.
+// The LeaseOutcomes.
 const (
-	Load  Outcome = iota // now, with or without the lease
-	Wait                 // another process is loading
-	Found                // Redis has a value that the caller has not seen
+	LoadNow       LeaseOutcome = iota // now, with or without the lease
+	WaitForHolder                     // another process is loading
+	FoundValue                        // Redis has a value that the caller has not seen
 )
 
 // maxHolders is how many loads by other processes one key waits for. If they
@@ -27,12 +25,13 @@ const (
 // lease again and again between two polls.
 const maxHolders = 2
 
-// A Lease is one attempt's standing with the lease of one entry. One goroutine at
-// a time uses it.
+// A Lease is one Flight's standing with the lease of its entry: the fleet's right to
+// load that key and store it. An invalidation revokes the lease, so a load that it
+// overtook stores nothing. One goroutine at a time uses a Lease.
 type Lease struct {
 	At      envelope.Place
-	Seen    []byte // the value in Redis that would not do, or with Found the new one
-	Outcome Outcome
+	Seen    []byte // the value in Redis that would not do, or with FoundValue the new one
+	Outcome LeaseOutcome
 	Held    bool
 
 	asked   bool   // a later request expects the entry to exist
@@ -41,18 +40,18 @@ type Lease struct {
 	holders int
 }
 
-// Request asks for leases, which takes a second look at each entry, and sets each
+// RequestLeases asks for leases, which takes a second look at each entry, and sets each
 // Outcome.
-func Request(st *store.Store, s *breaker.Session, leases []*Lease) {
+func RequestLeases(st *store.Store, s *breaker.Session, leases []*Lease) {
 	for token := store.NewToken(); len(leases) > 0; {
-		leases = request(st, s, leases, token)
+		leases = requestOnce(st, s, leases, token)
 	}
 }
 
-func request(st *store.Store, s *breaker.Session, leases []*Lease, token string) (again []*Lease) {
+func requestOnce(st *store.Store, s *breaker.Session, leases []*Lease, token string) (again []*Lease) {
 	ops := make([]store.Op, len(leases))
 	for i, l := range leases {
-		if l.Outcome, l.token = Load, token; l.asked || len(l.Seen) > 0 {
+		if l.Outcome, l.token = LoadNow, token; l.asked || len(l.Seen) > 0 {
 			ops[i] = st.Lease(l.At, token, l.Seen)
 		} else {
 			ops[i], l.asked = st.LeaseNew(l.At, token), true
@@ -68,9 +67,9 @@ func request(st *store.Store, s *breaker.Session, leases []*Lease, token string)
 		}
 		switch {
 		case grant == store.HeldByLoader && l.waitsFor(ops[i].Holder()):
-			l.Outcome = Wait
+			l.Outcome = WaitForHolder
 		case grant == store.NewValue && ops[i].Err() == nil:
-			l.Outcome, l.Seen = Found, ops[i].Value()
+			l.Outcome, l.Seen = FoundValue, ops[i].Value()
 		case grant == store.AskAlone:
 			again = append(again, l)
 		}
@@ -86,7 +85,7 @@ func (l *Lease) waitsFor(holder int64) bool {
 	return l.holders <= maxHolders
 }
 
-// Holder returns the holder that an Outcome of Wait is for.
+// Holder returns the holder that an Outcome of WaitForHolder is for.
 func (l *Lease) Holder() int64 { return l.holder }
 
 // PollDelay is how long to wait for a wake before asking again. It grows with the
@@ -96,8 +95,8 @@ func PollDelay(waited time.Duration) time.Duration {
 	return delay*3/4 + rand.N(delay/2)
 }
 
-// Renew extends those of leases that are held.
-func Renew(st *store.Store, s *breaker.Session, leases []*Lease) {
+// RenewLeases extends those of leases that are held.
+func RenewLeases(st *store.Store, s *breaker.Session, leases []*Lease) {
 	var ops []store.Op
 	for _, l := range leases {
 		if l.Held {
@@ -108,9 +107,9 @@ func Renew(st *store.Store, s *breaker.Session, leases []*Lease) {
 	s.Do(ops...)
 }
 
-// End ends each held lease with the op that last returns for it. It returns the
+// EndLeases ends each held lease with the op that last returns for it. It returns the
 // releases and wakes still to be sent, which no reader should wait for.
-func End(st *store.Store, s *breaker.Session, leases []*Lease, last func(i int, token string) store.Op) (leftover []store.Op) {
+func EndLeases(st *store.Store, s *breaker.Session, leases []*Lease, last func(i int, token string) store.Op) (leftover []store.Op) {
 	var ops []store.Op
 	for i, l := range leases {
 		if l.Held {

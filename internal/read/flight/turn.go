@@ -1,5 +1,4 @@
-// Package turn limits how many loaders run at once.
-package turn
+package flight
 
 import (
 	"container/list"
@@ -12,9 +11,9 @@ import (
 // ErrOverloaded means that a load waited too long for a turn.
 var ErrOverloaded = errors.New("larder: too many loads are running")
 
-// A Pool hands out turns in order of arrival. Work that has begun goes first,
-// because its LoadTimeout is running.
-type Pool struct {
+// A TurnPool limits how many loaders run at once. It hands out turns in order of
+// arrival. Work that has begun goes first, because its LoadTimeout is running.
+type TurnPool struct {
 	size int
 	life context.Context
 
@@ -23,18 +22,20 @@ type Pool struct {
 	begun, fresh list.List // of chan struct{}, closed when the waiter has a turn
 }
 
-// NewPool returns a Pool of size turns. Waits end, with its cause, when life does.
-func NewPool(life context.Context, size int) *Pool { return &Pool{size: size, life: life, free: size} }
+// NewTurnPool returns a TurnPool of size turns. Waits end, with its cause, when life does.
+func NewTurnPool(life context.Context, size int) *TurnPool {
+	return &TurnPool{size: size, life: life, free: size}
+}
 
 // HasFree reports whether a turn could be taken at once.
-func (p *Pool) HasFree() bool {
+func (p *TurnPool) HasFree() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.free > 0
 }
 
 // take waits for a turn until ctx ends or limit, unless that is 0, has passed.
-func (p *Pool) take(ctx context.Context, queue *list.List, limit time.Duration) (err error) {
+func (p *TurnPool) take(ctx context.Context, queue *list.List, limit time.Duration) (err error) {
 	p.mu.Lock()
 	if p.free > 0 {
 		p.free--
@@ -67,7 +68,7 @@ func (p *Pool) take(ctx context.Context, queue *list.List, limit time.Duration) 
 	}
 }
 
-func (p *Pool) giveBack() {
+func (p *TurnPool) giveBack() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, queue := range []*list.List{&p.begun, &p.fresh} {
@@ -85,7 +86,7 @@ func (p *Pool) giveBack() {
 type Quota chan struct{}
 
 // NewQuota returns an empty Quota.
-func (p *Pool) NewQuota() Quota { return make(Quota, max(p.size/4, 1)) }
+func (p *TurnPool) NewQuota() Quota { return make(Quota, max(p.size/4, 1)) }
 
 func (q Quota) leave() {
 	if q != nil {
@@ -98,7 +99,7 @@ func (q Quota) leave() {
 // A loader gives its turn up while it waits for another load. If it did not,
 // MaxLoads outer loads could all wait for an inner one that can never start.
 type Turn struct {
-	pool  *Pool
+	pool  *TurnPool
 	quota Quota // left when the turn ends; may be nil
 
 	mu      sync.Mutex // protects what follows; nothing blocks under it
@@ -109,7 +110,7 @@ type Turn struct {
 
 // Take waits up to limit for a turn, for a load that depth loaders are waiting
 // for. in is the Quota that the load has entered, or nil.
-func (p *Pool) Take(in Quota, depth int, limit time.Duration) (*Turn, error) {
+func (p *TurnPool) Take(in Quota, depth int, limit time.Duration) (*Turn, error) {
 	queue := &p.fresh
 	if depth > 0 {
 		queue = &p.begun

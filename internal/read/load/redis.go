@@ -1,6 +1,4 @@
-// Package remote is a cache's tier in Redis: it reads entries, judges whether they
-// are still valid, and encodes those to be stored.
-package remote
+package load
 
 import (
 	"slices"
@@ -14,24 +12,24 @@ import (
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/flight"
-	"github.com/larder-cache/larder/internal/read/load"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
-// A Tier is safe for concurrent use.
-type Tier[K comparable, V any] struct {
+// A RedisTier is a cache's tier in Redis: it reads entries, judges whether they are
+// still valid, and encodes those to be stored. It is safe for concurrent use.
+type RedisTier struct {
 	Node       *node.Node
-	Loader     *load.Loader[K, V]
+	Loader     *Loader
 	Unreadable atomic.Int64
 }
 
 // Read fetches the flights' keys in one round trip, and says who answered. It
 // returns nil if Redis did not.
-func (t *Tier[K, V]) Read(s *breaker.Session, flights []*flight.Flight[K, V]) ([]store.Op, store.Role) {
+func (t *RedisTier) Read(s *breaker.Session, flights []*flight.Flight) ([]store.Op, store.Role) {
 	reads := func() []store.Op {
 		ops := make([]store.Op, len(flights))
 		for i, f := range flights {
-			ops[i] = f.Reader.Read(f.Place.Key)
+			ops[i] = f.At.Reader.Read(f.At.Place.Key)
 		}
 		return ops
 	}
@@ -49,14 +47,15 @@ func (t *Tier[K, V]) Read(s *breaker.Session, flights []*flight.Flight[K, V]) ([
 // Open sets found[i] to the entry in values[i], or to nil if there is none, it is
 // unreadable, or it may have been invalidated. For entries that are older than the
 // marks, it asks the witnesses in one round trip.
-func (t *Tier[K, V]) Open(s *breaker.Session, flights []*flight.Flight[K, V], from store.Role, value func(i int) []byte, found []*entry.Entry[V]) {
+func (t *RedisTier) Open(s *breaker.Session, flights []*flight.Flight, from store.Role, value func(i int) []byte, found []*entry.Entry) {
 	var (
 		questions []store.Op
 		waiting   []int
 	)
 	for i, f := range flights {
 		e, stamp, unproven := t.open(f, value(i), s.View, from)
-		if found[i] = e; e != nil && unproven != nil {
+		found[i] = e
+		if e != nil && unproven != nil {
 			questions, waiting = append(questions, t.Node.Store().Witnessed(s.View.Epoch, stamp, unproven)), append(waiting, i)
 		}
 	}
@@ -64,14 +63,14 @@ func (t *Tier[K, V]) Open(s *breaker.Session, flights []*flight.Flight[K, V], fr
 	for n, i := range waiting {
 		if !answered || !questions[n].Yes() {
 			found[i] = nil
-			t.Node.Warn("larder: an entry in Redis is older than the invalidations that this process knows, and no witness speaks for it; " +
-				"such entries are loaded again (after evictions, or beside processes of the first release)")
+			t.Node.Breaker.Warn("larder: an entry in Redis is older than the invalidations that this process knows, and no witness speaks for it; " +
+				"such entries are loaded again, as happens after evictions")
 		}
 	}
 }
 
 // open returns an entry, its stamp, and the Refs that need witnesses for it to be valid.
-func (t *Tier[K, V]) open(f *flight.Flight[K, V], data []byte, v *view.View, from store.Role) (_ *entry.Entry[V], stamp int64, unproven []string) {
+func (t *RedisTier) open(f *flight.Flight, data []byte, v *view.View, from store.Role) (_ *entry.Entry, stamp int64, unproven []string) {
 	if len(data) == 0 {
 		return nil, 0, nil
 	}
@@ -82,66 +81,54 @@ func (t *Tier[K, V]) open(f *flight.Flight[K, V], data []byte, v *view.View, fro
 	}
 	h, bound := &stored.Header, t.Loader.Bound
 	if h.Deps != nil {
-		bound, h.Deps = t.Node.BoundOf(bound, withClears(h.Deps))
+		bound, h.Deps = t.Node.State.BoundOf(bound, h.Deps)
 	}
-	if h.Epoch != v.Epoch || !t.LogSuffices(t.Node.Merge(bound, f.Bound), f.Opened, v) {
+	if h.Epoch != v.Epoch || !t.LogSuffices(t.Node.State.Merge(bound, f.Bound), f.Opened, v) {
 		return nil, 0, nil
 	}
-	e := entry.From[V](h, bound, v)
-	payload, err := stored.Payload(f.Place, t.Node.Sealer())
+	e := entry.From(h, bound, v)
+	payload, err := stored.Payload(f.At.Place, t.Node.Sealer())
 	if err == nil && !e.NotFound {
-		err = t.Loader.Codec.Decode(payload, &e.Value)
+		e.Value, err = t.Loader.Codec.decode(payload)
 	}
 	if err != nil {
 		t.Unreadable.Add(1)
 		return nil, 0, nil
 	}
 	e.Size = uint32(len(payload))
-	t.Loader.LearnFrom(h)
+	if h.Scoped {
+		t.Loader.noteScoped()
+	}
 
 	// The process that stored it may have run a release with other Options.Tags.
-	if t.Loader.AddTags(f.Key, e) != nil {
+	if t.Loader.addTags(f.Key, e) != nil {
 		return nil, 0, nil
 	}
-	unproven, valid := t.judge(&f.Address, e.Deps, h, v, from)
+	unproven, valid := t.judge(&f.At, e.Deps, h, v, from)
 	if !valid {
 		e = nil
 	}
 	return e, h.Stamp, unproven
 }
 
-// withClears adds the Clear of each key among deps, which the first release's
-// DependsOn left out.
-func withClears(deps []string) []string {
-	var caches []string
-	for _, text := range deps {
-		if cache, _, ok := ref.SplitKey(text); ok && !slices.Contains(caches, cache) {
-			if caches = append(caches, cache); !slices.Contains(deps, ref.Clear(cache)) {
-				deps = append(deps, ref.Clear(cache))
-			}
-		}
-	}
-	return deps
-}
-
 // LogSuffices is bound.LogSuffices, and logs why not.
-func (t *Tier[K, V]) LogSuffices(bound *view.Bound, now clock.Time, v *view.View) bool {
+func (t *RedisTier) LogSuffices(bound *view.Bound, now clock.Time, v *view.View) bool {
 	ok := bound.LogSuffices(now, v)
 	if !ok && v.Failure == nil {
-		t.Node.Warn("larder: a source's watermark is behind, so its entries in Redis are not used; check its relay or tracker", "cache", t.Loader.Name)
+		t.Node.Breaker.Warn("larder: a source's watermark is behind, so its entries in Redis are not used; check its relay or tracker", "cache", t.Loader.Name)
 	}
 	return ok
 }
 
 // judge reports whether an entry reflects every invalidation that v knows of,
 // provided that witnesses speak for unproven.
-func (t *Tier[K, V]) judge(at *entry.Address, deps entry.Deps, h *envelope.Header, v *view.View, from store.Role) (unproven []string, valid bool) {
+func (t *RedisTier) judge(at *entry.Address, deps entry.Deps, h *envelope.Header, v *view.View, from store.Role) (unproven []string, valid bool) {
 	if h.Stamp >= max(v.Pos, v.Ahead) {
 		return nil, true
 	}
 	// The key's own invalidation deletes the entry, but its mark counts as well:
 	// a replica, or a primary just promoted, may have missed the delete.
-	history := t.Node.Marks.History(at.With(deps))
+	history := t.Node.State.Marks.History(at.With(deps))
 	if history.Epoch != v.Epoch || history.Key.Pos > h.KeyStamp || history.Rest.Pos > h.Stamp {
 		return nil, false
 	}
@@ -166,12 +153,12 @@ func (t *Tier[K, V]) judge(at *entry.Address, deps entry.Deps, h *envelope.Heade
 
 // needsOwnWitness reports whether a key's invalidation can leave a bad entry: it
 // deletes no variant, and a lagging source can give the old value after it.
-func (t *Tier[K, V]) needsOwnWitness(at *entry.Address) bool {
+func (t *RedisTier) needsOwnWitness(at *entry.Address) bool {
 	return at.Subject.SharedKey || t.Loader.SourceLag > 0
 }
 
 // witnessed returns the Refs whose invalidation does not delete the entry.
-func (t *Tier[K, V]) witnessed(at *entry.Address, deps entry.Deps) []string {
+func (t *RedisTier) witnessed(at *entry.Address, deps entry.Deps) []string {
 	refs := slices.Clone(deps.Refs())
 	if t.needsOwnWitness(at) {
 		refs = append(refs, at.Subject.Key)
@@ -186,20 +173,19 @@ func (t *Tier[K, V]) witnessed(at *entry.Address, deps entry.Deps) []string {
 //	reader: finds no loss in the marks
 //	probe:  finds a new server, applies the loss, and confirms the server
 //	reader: relies on the delete
-func (t *Tier[K, V]) deleteHeld(at *entry.Address, stamp int64) bool {
+func (t *RedisTier) deleteHeld(at *entry.Address, stamp int64) bool {
 	shard := t.Node.Store().Topology().ShardOf(at.Place.Key)
-	return (shard == nil || shard.RelyOnDelete(at.Subject.Key, t.Node.Clock.Now())) && stamp >= t.Node.Marks.LostUpTo(at.Place.Key)
+	return (shard == nil || shard.RelyOnDelete(at.Subject.Key, t.Node.State.Clock.Now())) && stamp >= t.Node.State.Marks.LostUpTo(at.Place.Key)
 }
 
 // Fill returns the op that stores an entry under a lease.
-func (t *Tier[K, V]) Fill(at *entry.Address, token string, r load.Result[V], h envelope.Header) (store.Op, bool) {
-	h.Scoped = t.Loader.Scoped()
+func (t *RedisTier) Fill(at *entry.Address, token string, r Result, h envelope.Header) (store.Op, bool) {
 	data, err := envelope.Encode(h, r.Payload, at.Place, t.Node.Sealer())
 	if err != nil {
-		t.Loader.CannotStore(err)
+		t.Loader.cannotStore(err)
 	}
 	if len(r.Entry.Deps.Refs()) > 0 || t.needsOwnWitness(at) {
 		t.Node.Witnesses.Add(t.witnessed(at, r.Entry.Deps), r.Entry.Keep)
 	}
-	return store.Fill(at.Place, token, data, r.Entry.Keep.Sub(t.Node.Clock.Now())), err == nil
+	return store.Fill(at.Place, token, data, r.Entry.Keep.Sub(t.Node.State.Clock.Now())), err == nil
 }
