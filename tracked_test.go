@@ -19,13 +19,17 @@ type tracking struct {
 }
 
 func track(t *testing.T, client *larder.Client, db *source) tracking {
+	return trackWith(t, client, db, options{TTL: 24 * time.Hour, OutliveRedis: true})
+}
+
+func trackWith(t *testing.T, client *larder.Client, db *source, opts options) tracking {
 	src, err := larder.NodeOf(client).Sources.Track("db", time.Hour)
 	must(t, err)
 	p := tracking{src, client, newCache(t, client, "item", func(ctx context.Context, key string) (int, error) {
 		scope.From(ctx).RestOn(src)
 		scope.From(ctx).Depend(src.Ref("rows", key))
 		return db.load(ctx, key)
-	}, options{TTL: 24 * time.Hour, OutliveRedis: true})}
+	}, opts)}
 	src.Listening(true)
 	p.advance(t)
 	p.heard()
@@ -80,6 +84,31 @@ func TestWhatIsBuiltFromAnEntryThatOutlivedItsEpochStaysOutOfRedis(t *testing.T)
 
 	other := track(t, open(t, server.URL(), calm), db)
 	wantGet(t, newCache(t, other.client, "outer", other.cache.Get, options{}), "k", 2)
+}
+
+func TestAnInvalidationThatRedisLostStillEndsATrackedEntry(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
+	lagging, _ := openLagging(t, server, calm)
+	deaf, other := trackWith(t, lagging, db, options{}), trackWith(t, open(t, server.URL(), calm), db, options{})
+	wantGet(t, deaf.cache, "k", 1)
+	wantFrom(t, deaf.cache, "k", 1, larder.FromLocal)
+	db.set("k", 2)
+	must(t, other.cache.Invalidate(t.Context(), "k"))
+	must(t, server.Client().FlushAll(t.Context()).Err())
+	must(t, deaf.client.Sync(t.Context()))
+	wantGet(t, deaf.cache, "k", 2)
+}
+
+func TestStatsSayWhatKeepsACachesEntriesRight(t *testing.T) {
+	client, db := open(t, "", calm), newSource(map[string]int{"k": 1})
+	for want, cache := range map[larder.KeptRightBy]*larder.Cache[string, int]{
+		{Tracking: 1}:   track(t, client, db).cache,
+		{Outbox: 1}:     newCache(t, client, "relayed", db.load, options{CommitLag: time.Hour}),
+		{Invalidate: 1}: newCache(t, client, "unattached", db.load, options{}),
+	} {
+		wantGet(t, cache, "k", 1)
+		wantEqual(t, "KeptRightBy", cache.Stats().KeptRightBy, want)
+	}
 }
 
 func TestPrivateCrossesClients(t *testing.T) {

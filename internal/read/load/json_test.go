@@ -43,6 +43,8 @@ type (
 	// Stamped has the methods of its time.
 	Stamped struct{ time.Time }
 	Bytes   []byte
+	// KeptText is Kept for a text form.
+	KeptText struct{ Data []byte }
 )
 
 func (s Shouted) MarshalText() ([]byte, error) { return []byte(s + "!"), nil }
@@ -52,6 +54,9 @@ func (s *Shouted) UnmarshalText(text []byte) error {
 }
 func (k Kept) MarshalJSON() ([]byte, error)     { return json.Marshal(k.Data) }
 func (k *Kept) UnmarshalJSON(data []byte) error { k.Data = data; return nil }
+
+func (k KeptText) MarshalText() ([]byte, error)     { return k.Data, nil }
+func (k *KeptText) UnmarshalText(data []byte) error { k.Data = data; return nil }
 
 func typesOf(values ...any) (types []reflect.Type) {
 	for _, v := range values {
@@ -64,7 +69,7 @@ var (
 	keyTypes  = typesOf("", 0, int8(0), uint64(0), Shouted(""), uuid.UUID{})
 	leafTypes = slices.Concat(keyTypes, []reflect.Type{reflect.TypeFor[any]()}, typesOf(
 		false, int64(0), uint16(0), float32(0), 0.0, []byte{}, Bytes{}, time.Time{}, time.Duration(0), json.RawMessage{}, json.Number(""),
-		Embedder{}, Tree{}, Kept{}, Stamped{}, sql.NullString{}, sql.NullTime{}, big.Int{}, netip.Addr{}, decimal.Decimal{}, pgtype.Text{}, struct{}{}))
+		Embedder{}, Tree{}, Kept{}, KeptText{}, Stamped{}, sql.NullString{}, sql.NullTime{}, big.Int{}, netip.Addr{}, decimal.Decimal{}, pgtype.Text{}, struct{}{}))
 )
 
 func drawType(t *rapid.T, depth int) reflect.Type {
@@ -195,6 +200,23 @@ func TestTheDefaultCodecOnTypesThatDecodersDisagreeAbout(t *testing.T) {
 	sameAsTheStandardLibrary(t, reflect.TypeFor[struct {
 		S Shouted `json:",string"`
 	}](), []byte(`{"S":"hello!"}`))
+	sameAsTheStandardLibrary(t, reflect.TypeFor[[]KeptText](), []byte(`["bob"]`))
+}
+
+// Earlier versions of goccy crashed on these, or on the call after them.
+func TestTheDefaultDecoderRefusesCutOffEscapes(t *testing.T) {
+	var value struct {
+		ID   string
+		Meta map[string][]string
+		Data json.RawMessage
+	}
+	for range 10 {
+		for _, text := range []string{`[{"x":1},{"y":`, `{"\`, `{"\29\`} {
+			if JSONDecoder(reflect.TypeOf(value))([]byte(text), &value) == nil {
+				t.Errorf("%s was accepted", text)
+			}
+		}
+	}
 }
 
 // Bytes in Redis may have been damaged.
