@@ -15,7 +15,7 @@
 #define SCRIPT_MINDS_TRIMMING    GUARD(5) /* it cannot check records that are gone */
 #define MISSING_IS_A_MISS        GUARD(6)
 #define WITNESS_NOT_AFTER_STAMP  GUARD(7) /* a later entry may have made it again */
-#define READER_MINDS_OLD_RELEASE GUARD(8) /* its appends delete no witness */
+#define READER_MINDS_UNWITNESSED GUARD(8) /* an append deletes no witness while the log's slot moves */
 
 #define RECORDS 4
 #define NONE    255
@@ -23,7 +23,7 @@
 /* Redis */
 byte head, trimmed;
 byte named;              /* bit p: record p names the dependency */
-byte lastOld;            /* the last record of a release without witnesses */
+byte unwitnessed;        /* the last record that deleted no witness */
 byte witness = NONE;
 byte entry = NONE;       /* its stamp */
 
@@ -40,7 +40,7 @@ inline rise(position, limit) {
 proctype publisher() {
 end:	do
 	:: d_step { head < RECORDS -> head++ } /* unrelated */
-	:: d_step { head < RECORDS -> head++; named = named | 1 << head; lastOld = head }
+	:: d_step { head < RECORDS -> head++; named = named | 1 << head; unwitnessed = head }
 	:: d_step {
 		head < RECORDS -> head++; named = named | 1 << head;
 		if
@@ -103,7 +103,7 @@ end:	atomic {
 			if
 			:: witness == NONE && MISSING_IS_A_MISS -> goto miss
 			:: witness != NONE && witness > entry && WITNESS_NOT_AFTER_STAMP -> goto miss
-			:: entry < lastOld && READER_MINDS_OLD_RELEASE -> goto miss
+			:: entry < unwitnessed && READER_MINDS_UNWITNESSED -> goto miss
 			:: else -> USEFUL_IF(true)
 			fi
 		fi;

@@ -57,7 +57,7 @@ func (f *Follower) applyPage(head store.Head) (missing int64, err error) {
 
 // shortcut returns the position from which a process with no local entries need
 // read the log: its last segment, if witnesses speak for the time before. They do
-// not for the first release's records, nor for what replicas hold.
+// not for a record that deleted none, nor for what replicas hold.
 func (f *Follower) shortcut(head store.Head) int64 {
 	if len(head.Cuts) == 0 || f.store.HasReplicas() || head.Unwitnessed != 0 && (len(head.Cuts) < store.Segments || head.Unwitnessed > head.Cuts[0]) {
 		return 0

@@ -113,8 +113,6 @@ func CompareServers(head store.Head, servers []store.Server) (record []store.Ser
 	for _, s := range servers {
 		i := find(head.Servers, s.Node)
 		switch {
-		case s.ReplID == "" && head.Servers == nil && s.Node != "" && head.Primaries != nil:
-			s.ReplID = "unknown" // whoever answers later does not continue it
 		case s.ReplID == "" && i < 0:
 			continue
 		case s.ReplID == "":
@@ -122,10 +120,8 @@ func CompareServers(head store.Head, servers []store.Server) (record []store.Ser
 		case i >= 0 && !s.Continues(head.Servers[i]):
 			lost = slices.Concat(lost, s.Slots, head.Servers[i].Slots)
 		case i >= 0:
-		case head.Servers == nil: // the first release began the epoch
-			if !slices.Contains(head.Primaries, s.ReplID) {
-				lost = append(lost, s.Slots...)
-			}
+		case head.Servers == nil: // whoever began the epoch was denied INFO, so it may have been on any server
+			lost = append(lost, s.Slots...)
 		case s.Received != "0": // a new shard that was promoted before anyone saw it
 			lost = append(lost, s.Slots...)
 		}

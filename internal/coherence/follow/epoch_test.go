@@ -25,14 +25,15 @@ func TestWhichSlotsMayHaveLostDeletes(t *testing.T) {
 		now, record servers // record is nil if it is the same as now
 		lost        string
 	}{
-		"no change":                {head: head, now: servers{a, b}},
-		"a first replica":          {head: head, now: servers{a, server("b", "b2", "b1", "0", "10-19")}},
-		"a restart":                {head: head, now: servers{a, server("b", "b2", "b2", "0", "10-19")}, lost: "10-19"},
-		"a failover":               {head: head, now: servers{a, server("c", "c1", "c1", "7", "10-19")}, lost: "10-19"},
-		"no answer":                {head: head, now: servers{a, server("b", "", "", "", "10-19")}, record: servers{a, b}},
-		"a new shard":              {head: head, now: servers{a, b, server("c", "c1", "c1", "0", "20-29")}},
-		"a new shard, promoted":    {head: head, now: servers{a, b, server("c", "c1", "c1", "7", "20-29")}, lost: "20-29"},
-		"the first release's list": {head: store.Head{Primaries: []string{"a1", "b0"}}, now: servers{a, b}, lost: "10-19"},
+		"no change":             {head: head, now: servers{a, b}},
+		"a first replica":       {head: head, now: servers{a, server("b", "b2", "b1", "0", "10-19")}},
+		"a restart":             {head: head, now: servers{a, server("b", "b2", "b2", "0", "10-19")}, lost: "10-19"},
+		"a failover":            {head: head, now: servers{a, server("c", "c1", "c1", "7", "10-19")}, lost: "10-19"},
+		"no answer":             {head: head, now: servers{a, server("b", "", "", "", "10-19")}, record: servers{a, b}},
+		"a new shard":           {head: head, now: servers{a, b, server("c", "c1", "c1", "0", "20-29")}},
+		"a new shard, promoted": {head: head, now: servers{a, b, server("c", "c1", "c1", "7", "20-29")}, lost: "20-29"},
+		"none was recorded":     {now: servers{a, b}, lost: "0-9+10-19"},
+		"none says who it is":   {now: servers{server("a", "", "", "", "0-9")}, record: servers{}},
 	} {
 		if c.record == nil {
 			c.record = c.now

@@ -14,11 +14,10 @@ const Segments = 8
 
 // Head is where the log stood at one moment.
 type Head struct {
-	Time      int64  // the server's clock, in microseconds
-	Epoch     uint64 // 0 if there is none
-	Pos       int64
-	Primaries []string // the replication ids at the epoch's start, which the first release checks
-	Servers   []Server // nil if the first release began the epoch
+	Time    int64  // the server's clock, in microseconds
+	Epoch   uint64 // 0 if there is none
+	Pos     int64
+	Servers []Server // nil if no process that was allowed to identify them has seen the epoch
 
 	Cuts        []int64 // where the segments of the log ended
 	Unwitnessed int64   // the last record that deleted no witnesses
@@ -53,39 +52,38 @@ func (s *Store) Head(ctx context.Context) (Head, error) {
 		args, s.newCaches = append([]any{"=" + s.cfg.Secret}, s.newCaches...), nil
 	}
 	s.mu.Unlock()
-	reply, err := s.onLog(ctx, headScript, 12, args...)
+	reply, err := s.onLog(ctx, headScript, 11, args...)
 	if err != nil {
 		return Head{}, err
 	}
-	var cuts []int64
-	for cut := range strings.FieldsSeq(reply[9]) {
-		cuts = append(cuts, parseInt(cut))
+	seconds, micros, epoch, pos := reply[0], reply[1], reply[2], reply[3]
+	outboxWatermark, secret, otherWatermarks := reply[4], reply[5], reply[6]
+	servers, cuts, unwitnessed, rekeyed := reply[7], reply[8], reply[9], reply[10]
+
+	head := Head{
+		Time: parseInt(seconds)*1e6 + parseInt(micros), Epoch: parseEpoch(epoch), Pos: parseInt(pos),
+		Servers: parseServers(servers), Unwitnessed: parseInt(unwitnessed), Rekeyed: strings.Fields(rekeyed),
+		Watermarks: map[string]int64{OutboxSource(""): parseInt(outboxWatermark)},
+		rawEpoch:   epoch, rawServers: servers,
 	}
-	secret, known := strings.CutPrefix(reply[6], "=")
-	watermarks := map[string]int64{OutboxSource(""): parseInt(reply[5])}
-	for pair := range strings.FieldsSeq(reply[7]) {
-		name, micros, _ := strings.Cut(pair, "=")
-		if source, _, _ := strings.Cut(name, "#"); s.watermarkName(source) == name {
-			watermarks[source] = parseInt(micros)
+	head.Secret, head.SecretKnown = strings.CutPrefix(secret, "=")
+	for cut := range strings.FieldsSeq(cuts) {
+		head.Cuts = append(head.Cuts, parseInt(cut))
+	}
+	for pair := range strings.FieldsSeq(otherWatermarks) {
+		name, watermark, _ := strings.Cut(pair, "=")
+		source, _, _ := strings.Cut(name, "#")
+		if s.watermarkName(source) == name {
+			head.Watermarks[source] = parseInt(watermark)
 		}
 	}
-	return Head{
-		Time:  parseInt(reply[0])*1e6 + parseInt(reply[1]),
-		Epoch: parseEpoch(reply[2]), rawEpoch: reply[2],
-		Pos: parseInt(reply[3]), Primaries: strings.Fields(reply[4]), Watermarks: watermarks,
-		Secret: secret, SecretKnown: known, Servers: parseServers(reply[8]), rawServers: reply[8],
-		Cuts: cuts, Unwitnessed: parseInt(reply[10]), Rekeyed: strings.Fields(reply[11]),
-	}, nil
+	return head, nil
 }
 
 // Rotate starts a new epoch on servers, unless that of old has already ended.
 func (s *Store) Rotate(ctx context.Context, old Head, servers []Server) error {
-	var primaries []string
-	for _, server := range servers {
-		primaries = append(primaries, server.ReplID)
-	}
 	epoch := strconv.FormatUint(rand.Uint64()|1, 16)
-	_, err := s.onLog(ctx, rotateScript, 0, old.rawEpoch, epoch, strings.Join(primaries, " "), formatServers(servers))
+	_, err := s.onLog(ctx, rotateScript, 0, old.rawEpoch, epoch, formatServers(servers))
 	return err
 }
 

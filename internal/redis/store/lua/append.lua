@@ -7,7 +7,7 @@
 local log, meta = KEYS[1], KEYS[2]
 local segmentBytes, segments, recordOverhead, maxFields, chunkBytes = 512 * 1024, 8, 48, 4096, 4096
 
-local state = redis.pcall('HMGET', meta, 'epoch', 'head', 'bytes', 'cuts', 'last', chunks[1])
+local state = redis.pcall('HMGET', meta, 'epoch', 'head', 'bytes', 'cuts', chunks[1])
 local epoch, prev = state[1], state[2]
 if not epoch or not tonumber(prev) then return nil end
 if #KEYS > 2 then redis.call('DEL', unpack(KEYS, 3)) end
@@ -32,10 +32,11 @@ if bytes >= segmentBytes then
   bytes = 0
 end
 
--- The first release does not set last, and deletes no witness.
-local chained, small, recent = state[5] == prev, #ARGV[1] < chunkBytes, state[6] or ''
-if ARGV[4] == '0' or not chained then redis.call('HSET', meta, 'unwitnessed', ARGV[4] == '0' and pos or prev) end
-if recent ~= '' and not (chained and small) then
+if ARGV[4] == '0' then redis.call('HSET', meta, 'unwitnessed', pos) end
+
+-- The packed records must have no gap, so one that is too large for them drops them all.
+local small, recent = #ARGV[1] < chunkBytes, state[5] or ''
+if recent ~= '' and not small then
   redis.call('HDEL', meta, unpack(chunks))
   recent = ''
 elseif #recent > chunkBytes then
@@ -44,13 +45,9 @@ elseif #recent > chunkBytes then
   recent = ''
 end
 if small then recent = recent .. struct.pack(packing, pos, prev, #ARGV[2], ARGV[2], #ARGV[1], ARGV[1]) end
-redis.call('HSET', meta, 'head', pos, 'last', pos, 'bytes', bytes, 's:' .. ARGV[2], pos, chunks[1], recent)
+redis.call('HSET', meta, 'head', pos, 'bytes', bytes, 's:' .. ARGV[2], pos, chunks[1], recent)
 
-for i = 5, #ARGV do
-  redis.call('HSET', meta, ARGV[i], pos)
-  -- The first release knows nothing of lost deletes. This makes it start a new epoch.
-  if string.sub(ARGV[i], 1, 2) == '*~' then redis.call('HSET', meta, 'primaries', '-') end
-end
+for i = 5, #ARGV do redis.call('HSET', meta, ARGV[i], pos) end
 if #ARGV > 4 and redis.call('HLEN', meta) > maxFields then
   redis.call('DEL', meta) -- too many cache names to remember: start a new epoch
   return {epoch, pos, prev, ''}

@@ -30,7 +30,7 @@ local function forEntry(entry, version, token, ms, rejected)
     return 2 + 4 * (tonumber(string.sub(lease, 1, 7), 16) or 0)
   end
 
-  -- A key that stays hot would otherwise keep the values of every past release.
+  -- A key that stays hot would otherwise keep the values of every past version of its cache.
   if fields > 8 and not value then redis.call('DEL', entry) end
   redis.call('HSET', entry, field, string.format('%sL%.0f', token, now + ms))
   if fields == 0 or redis.call('PTTL', entry) < tonumber(ms) then redis.call('PEXPIRE', entry, ms) end

@@ -4,9 +4,9 @@
 -- Returns {epoch, head, packed records or '', records as XRANGE gives them}.
 local log, meta, after = KEYS[1], KEYS[2], ARGV[1]
 
-local state = redis.pcall('HMGET', meta, 'epoch', 'head', 'last', chunks[1])
+local state = redis.pcall('HMGET', meta, 'epoch', 'head', chunks[1])
 local epoch, head = state[1] or '', state[2] or ''
-local packed = head ~= after and state[3] == head and recentAfter(log, meta, after, state[4])
+local packed = head ~= after and recentAfter(log, meta, after, state[3])
 if packed or head == after then return {epoch, head, packed or '', {}} end
 
 local records, room, count, from = {}, tonumber(ARGV[2]), 1, after .. '-1'
