@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,13 +15,15 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
+	"github.com/larder-cache/larder/internal/format/envelope"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var newSample = flag.String("new-sample", "", "add what this version stores to testdata, under this name")
 
-// A sample is all that one release left in Redis. Samples are never rewritten.
+// A sample is all that a process left in Redis. Samples are never rewritten. The name
+// of one starts with the format of its entries.
 type sample struct {
 	Written time.Time
 	Hashes  map[string]map[string][]byte
@@ -73,18 +76,33 @@ func sampleCaches(t *testing.T, client *larder.Client) (items, cleared *larder.C
 	return items, newCache(t, client, "cleared", load, larder.Options[string, sampleValue]{}), pages
 }
 
-func TestWhatEveryReleaseStoredStillOpens(t *testing.T) {
+// samples returns the files whose entries have today's format, and the others.
+func samples(t *testing.T) (current, earlier []string) {
+	files, err := filepath.Glob("testdata/format*.json")
+	must(t, err)
+	for _, file := range files {
+		if strings.HasPrefix(filepath.Base(file), fmt.Sprint("format", envelope.Format)) {
+			current = append(current, file)
+		} else {
+			earlier = append(earlier, file)
+		}
+	}
+	if len(current) < 2 || len(earlier) < 2 {
+		t.Fatalf("samples are missing; there are only %q", files)
+	}
+	return current, earlier
+}
+
+func TestWhatWasStoredStillOpens(t *testing.T) {
 	if *newSample != "" {
 		writeSample(t, "testdata/"+*newSample+".json")
 		writeSample(t, "testdata/"+*newSample+"-encrypted.json")
 	}
-	files, _ := filepath.Glob("testdata/*.json")
-	if len(files) < 2 {
-		t.Fatalf("the samples are missing: %q", files)
-	}
-	for _, file := range files {
+	current, _ := samples(t)
+	for _, file := range current {
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			items, cleared, pages := sampleCaches(t, openSample(t, file))
+			connect := serveSample(t, file)
+			items, cleared, pages := sampleCaches(t, connect())
 			for _, name := range []string{"plain {1}", "compressed"} {
 				if got, err := items.Peek(t.Context(), name); err != nil || got.Name != name || len(got.Sizes) != len(sampleOf(name).Sizes) || !got.At.Equal(sampleOf(name).At) {
 					t.Errorf("%s opened as %.80v, %v", name, got, err)
@@ -103,23 +121,41 @@ func TestWhatEveryReleaseStoredStillOpens(t *testing.T) {
 	}
 }
 
+func TestAnEntryOfAnEarlierFormatIsLoadedAgainAndReplaced(t *testing.T) {
+	_, earlier := samples(t)
+	for _, file := range earlier {
+		connect := serveSample(t, file)
+		items, _, _ := sampleCaches(t, connect())
+		wantIs(t, errorOf(items.Peek(t.Context(), "plain {1}")), larder.ErrNotCached)
+		got, info, err := items.GetInfo(t.Context(), "plain {1}")
+		if err != nil || got.Name != "plain {1}" || info.Source != larder.FromLoader {
+			t.Errorf("%s: got %v from %s, %v", file, got, info.Source, err)
+		}
+
+		items, _, _ = sampleCaches(t, connect())
+		must(t, errorOf(items.Peek(t.Context(), "plain {1}")))
+	}
+}
+
 func TestStoredWitnessesStillSpeak(t *testing.T) {
-	for _, file := range []string{"testdata/format1-witnessed.json", "testdata/format1-witnessed-encrypted.json"} {
-		client := openSample(t, file)
-		sampleCaches(t, client)
-		must(t, client.Sync(t.Context()))
-		n := node.Of(client)
+	current, earlier := samples(t)
+	for _, file := range append(current, earlier...) {
+		connect := serveSample(t, file)
+		core := addon.Of(connect())
+		head, err := core.Store().Head(t.Context())
+		must(t, err)
 		for tag, want := range map[string]bool{"#plain {1}": true, "#tagged": false} {
-			s := n.Session()
-			if op := n.Store().Witnessed(s.View.Epoch, s.View.Pos, []string{n.HideRef(tag)}); !s.DoOne(op) || op.Yes() != want {
-				t.Errorf("%s: the witness of %s says %v, %v", file, tag, op.Yes(), op.Err())
+			got := core.Store().AskWitnesses(t.Context(), head.Epoch, head.Pos, []string{core.Hider().HideRef(tag)})
+			if got != want {
+				t.Errorf("%s: the witness of %s says %v", file, tag, got)
 			}
 		}
 	}
 }
 
-// openSample returns a client on a Redis that holds the sample, at the time it was written.
-func openSample(t *testing.T, file string) *larder.Client {
+// serveSample starts a Redis that holds the sample. connect returns a new client of it,
+// whose clock is set back to when the sample was written.
+func serveSample(t *testing.T, file string) (connect func() *larder.Client) {
 	data, err := os.ReadFile(file)
 	must(t, err)
 	var s sample
@@ -137,9 +173,11 @@ func openSample(t *testing.T, file string) *larder.Client {
 		}
 		must(t, server.Client().XAdd(t.Context(), &redis.XAddArgs{Stream: logKey, ID: record.ID, Values: values}).Err())
 	}
-	client := open(t, server.URL(), sampleConfig(file))
-	node.Of(client).Clock.Advance(time.Until(s.Written))
-	return client
+	return func() *larder.Client {
+		client := open(t, server.URL(), sampleConfig(file))
+		addon.Of(client).Simulator().Advance(time.Until(s.Written))
+		return client
+	}
 }
 
 func writeSample(t *testing.T, file string) {
@@ -151,7 +189,7 @@ func writeSample(t *testing.T, file string) {
 		errorOf(pages.GetMany(ctx, []sampleKey{{"plain {1}", "en"}, {"deleted", "en"}})),
 		errorOf(cleared.Get(ctx, "any")),
 	))
-	node.Of(client).Witnesses.Flush(ctx)
+	addon.Of(client).Simulator().FlushWitnesses(ctx)
 	must(t, errors.Join(
 		client.Invalidate(ctx, larder.Tag("tagged"), items.Ref("deleted")),
 		cleared.Clear(ctx),

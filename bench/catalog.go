@@ -93,12 +93,12 @@ type catalog struct {
 func (l *lab) openCatalog(who string) *catalog {
 	c := &catalog{histories: make([]history, l.size(catalogProducts, 20))}
 	addr, schema := testserver.StartRedis(l).Addr(), "catalog_"+strings.ToLower(rand.Text())
-	config, err := pgxpool.ParseConfig(l.postgres().URL())
-	l.check(err)
+	config, err := pgxpool.ParseConfig(l.session.postgres().URL())
+	l.Check(err)
 	config.ConnConfig.RuntimeParams["search_path"] = schema
 	for range catalogInstances {
 		db, err := pgxpool.NewWithConfig(background, config.Copy())
-		l.check(err)
+		l.Check(err)
 		l.Cleanup(db.Close)
 		load := func(ctx context.Context, id int64) (p product, err error) {
 			c.selects.Add(1)
@@ -111,15 +111,15 @@ func (l *lab) openCatalog(who string) *catalog {
 
 	db := c.services[0].db
 	_, err = db.Exec(background, "CREATE SCHEMA "+schema+"; "+createProducts)
-	l.check(err)
+	l.Check(err)
 	columns := []string{"id", "sku", "name", "description", "category_id", "price_cents", "in_stock", "labels", "version", "updated_at"}
 	_, err = db.CopyFrom(background, pgx.Identifier{"products"}, columns, pgx.CopyFromSlice(len(c.histories), func(i int) ([]any, error) {
 		p := newProduct(int64(i))
 		return []any{p.ID, p.SKU, p.Name, p.Description, p.CategoryID, p.PriceCents, p.InStock, p.Labels, p.Version, p.UpdatedAt}, nil
 	}))
-	l.check(err)
+	l.Check(err)
 	_, err = db.Exec(background, "VACUUM ANALYZE products")
-	l.check(err)
+	l.Check(err)
 	return c
 }
 
@@ -183,9 +183,9 @@ func prepareCatalog(l *lab, who string) func() sample {
 	c := l.openCatalog(who)
 	t, ideal, n := newTrace(len(c.histories)), idealCache{}, l.length(catalogRound, 300)
 	var version string
-	l.check(c.services[0].db.QueryRow(background, "SELECT split_part(current_setting('server_version'), ' ', 1)").Scan(&version))
+	l.Check(c.services[0].db.QueryRow(background, "SELECT split_part(current_setting('server_version'), ' ', 1)").Scan(&version))
 	l.state("PostgreSQL %s, %s products, Zipf skew %.1f, %.0f%% writes, %d instances; %s operations after a cold start of %s.",
-		version, grouped(len(c.histories)), skew, writeShare*100, catalogInstances, grouped(n*l.rounds), grouped(n))
+		version, grouped(len(c.histories)), skew, writeShare*100, catalogInstances, grouped(n*l.options.rounds), grouped(n))
 
 	round := func() sample {
 		ops := t.next(n)

@@ -109,10 +109,10 @@ func (l *lab) openLarder(s setup) larderInstance {
 
 func (l *lab) openClient(s setup) *larder.Client {
 	client, err := larder.Open("redis://"+s.addr, larder.Config{
-		Namespace: "bench", Timeout: cmp.Or(s.timeout, l.timeout), Logger: slog.New(slog.DiscardHandler),
+		Namespace: "bench", Timeout: cmp.Or(s.timeout, l.options.timeout), Logger: slog.New(slog.DiscardHandler),
 	})
-	l.check(err)
-	l.Cleanup(func() { l.check(client.Close(background)) })
+	l.Check(err)
+	l.Cleanup(func() { l.Check(client.Close(background)) })
 	return client
 }
 
@@ -126,7 +126,7 @@ func newLarder[K comparable](l *lab, client *larder.Client, s setup,
 		opts.MaxEntries = s.capacity()
 	}
 	cache, err := larder.New(client, "product", load, opts)
-	l.check(err)
+	l.Check(err)
 	return cache
 }
 
@@ -148,7 +148,7 @@ func newOtter[K comparable](l *lab, s setup) *otter.Cache[K, product] {
 	cache, err := otter.New(&otter.Options[K, product]{
 		MaximumSize: s.capacity(), ExpiryCalculator: otter.ExpiryWriting[K, product](ttl),
 	})
-	l.check(err)
+	l.Check(err)
 	l.Cleanup(func() { cache.StopAllGoroutines() })
 	return cache
 }

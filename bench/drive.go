@@ -96,9 +96,9 @@ func heapBytes() float64 {
 	return float64(stats.HeapAlloc)
 }
 
-func redisInfo(s *scope, server *testserver.Redis, section string) map[string]string {
+func redisInfo(s *testserver.Scope, server *testserver.Redis, section string) map[string]string {
 	text, err := server.Client().Info(background, section).Result()
-	s.check(err)
+	s.Check(err)
 	fields := map[string]string{}
 	for field := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimSpace(field), ":")
@@ -108,12 +108,12 @@ func redisInfo(s *scope, server *testserver.Redis, section string) map[string]st
 }
 
 // redisSum adds up numeric fields of INFO.
-func redisSum(s *scope, server *testserver.Redis, section string, names ...string) (sum float64) {
+func redisSum(s *testserver.Scope, server *testserver.Redis, section string, names ...string) (sum float64) {
 	fields := redisInfo(s, server, section)
 	for _, name := range names {
 		value, err := strconv.ParseFloat(fields[name], 64)
 		if err != nil {
-			s.check(fmt.Errorf("INFO %s: %w", name, err))
+			s.Check(fmt.Errorf("INFO %s: %w", name, err))
 		}
 		sum += value
 	}
@@ -121,11 +121,11 @@ func redisSum(s *scope, server *testserver.Redis, section string, names ...strin
 }
 
 // redisBytes returns the server's memory, less its clients' buffers.
-func redisBytes(s *scope, server *testserver.Redis) float64 {
+func redisBytes(s *testserver.Scope, server *testserver.Redis) float64 {
 	return redisSum(s, server, "memory", "used_memory") - redisSum(s, server, "memory", "mem_clients_normal")
 }
 
 // redisCPU returns the processor time that the server has used, in nanoseconds.
-func redisCPU(s *scope, server *testserver.Redis) float64 {
+func redisCPU(s *testserver.Scope, server *testserver.Redis) float64 {
 	return redisSum(s, server, "cpu", "used_cpu_user", "used_cpu_sys") * float64(time.Second)
 }

@@ -57,15 +57,17 @@ type report struct {
 
 // A lab is what an experiment works with.
 type lab struct {
-	*scope
-	*session
+	*testserver.Scope // makes a lab the testing.TB that owns its servers
+
+	options  options
+	session  *session
 	facts    *[]string
 	profiled bool // timed parts go into the CPU profile
 }
 
 // A session is what the experiments of a run share.
 type session struct {
-	options
+	options  options
 	postgres func() *testserver.Postgres
 	profiles []*profile.Profile
 }
@@ -73,26 +75,26 @@ type session struct {
 // measureAll goes on after a row has failed, and returns the others.
 func measureAll(ctx context.Context, o options, progress io.Writer) (report, error) {
 	r := report{options: o}
-	err := within(func(whole *scope) {
+	err := testserver.Within(func(whole *testserver.Scope) {
 		s := &session{options: o, postgres: sync.OnceValue(func() *testserver.Postgres { return testserver.StartPostgres(whole) })}
 		r.machine = describeMachine(whole)
 		for _, e := range o.rows {
 			began := time.Now()
-			err := within(func(row *scope) { r.results = append(r.results, s.measure(ctx, row, e)) })
-			whole.check(ctx.Err())
+			err := testserver.Within(func(row *testserver.Scope) { r.results = append(r.results, s.measure(ctx, row, e)) })
+			whole.Check(ctx.Err())
 			if err != nil {
 				whole.Errorf("%s: %w", e.name, err)
 			}
 			fmt.Fprintf(progress, "%-24s %5.1f s\n", e.name, time.Since(began).Seconds())
 		}
 		if o.cpuProfile != "" {
-			whole.check(s.writeProfile())
+			whole.Check(s.writeProfile())
 		}
 	})
 	return r, err
 }
 
-func (s *session) measure(ctx context.Context, row *scope, e experiment) result {
+func (s *session) measure(ctx context.Context, row *testserver.Scope, e experiment) result {
 	res := result{experiment: e, samples: map[string][]sample{}}
 	type turn struct {
 		who   string
@@ -101,8 +103,8 @@ func (s *session) measure(ctx context.Context, row *scope, e experiment) result 
 	}
 	var turns []turn
 	for _, who := range e.contenders {
-		if s.includes(e, who) {
-			l := &lab{scope: row, session: s, facts: &res.facts}
+		if s.options.includes(e, who) {
+			l := &lab{Scope: row, options: s.options, session: s, facts: &res.facts}
 			turns = append(turns, turn{who, l, e.prepare(l, who)})
 		}
 	}
@@ -110,10 +112,10 @@ func (s *session) measure(ctx context.Context, row *scope, e experiment) result 
 	if e.noWarmUp {
 		first = 0
 	}
-	for i := first; i < s.roundsOf(e); i++ {
+	for i := first; i < s.options.roundsOf(e); i++ {
 		for _, t := range turns {
-			row.check(ctx.Err())
-			t.lab.profiled = s.cpuProfile != "" && i >= 0 && (t.who == larderName || t.who == tenfold)
+			row.Check(ctx.Err())
+			t.lab.profiled = s.options.cpuProfile != "" && i >= 0 && (t.who == larderName || t.who == tenfold)
 			runtime.GC() // no one pays for another's garbage
 			if measured := t.round(); i >= 0 {
 				res.samples[t.who] = append(res.samples[t.who], measured)
@@ -135,9 +137,9 @@ func (o options) includes(e experiment, who string) bool {
 
 // nested runs body in a scope that ends when body does.
 func (l *lab) nested(body func(*lab)) {
-	l.check(within(func(s *scope) {
+	l.Check(testserver.Within(func(s *testserver.Scope) {
 		inner := *l
-		inner.scope = s
+		inner.Scope = s
 		body(&inner)
 	}))
 }
@@ -153,16 +155,18 @@ func (l *lab) state(format string, args ...any) {
 func (l *lab) size(full, least int) int { return min(l.length(full, least), full) }
 
 // length scales a number of operations.
-func (l *lab) length(full, least int) int { return max(int(float64(full)*l.scale), least) }
+func (l *lab) length(full, least int) int { return max(int(float64(full)*l.options.scale), least) }
 
 // span scales the duration of a round.
-func (l *lab) span(full time.Duration) time.Duration { return time.Duration(float64(full) * l.scale) }
+func (l *lab) span(full time.Duration) time.Duration {
+	return time.Duration(float64(full) * l.options.scale)
+}
 
 // timed runs the measured part of a round, and returns how long it took.
 func (l *lab) timed(work func() error) time.Duration {
 	var raw bytes.Buffer
 	if l.profiled {
-		l.check(pprof.StartCPUProfile(&raw))
+		l.Check(pprof.StartCPUProfile(&raw))
 	}
 	began := time.Now()
 	err := work()
@@ -170,10 +174,10 @@ func (l *lab) timed(work func() error) time.Duration {
 	if l.profiled {
 		pprof.StopCPUProfile()
 		p, err := profile.Parse(&raw)
-		l.check(err)
-		l.profiles = append(l.profiles, p)
+		l.Check(err)
+		l.session.profiles = append(l.session.profiles, p)
 	}
-	l.check(err)
+	l.Check(err)
 	return took
 }
 
@@ -185,14 +189,14 @@ func (s *session) writeProfile() error {
 	if err != nil {
 		return err
 	}
-	file, err := os.Create(s.cpuProfile)
+	file, err := os.Create(s.options.cpuProfile)
 	if err != nil {
 		return err
 	}
 	return errors.Join(merged.Write(file), file.Close())
 }
 
-func describeMachine(s *scope) string {
+func describeMachine(s *testserver.Scope) string {
 	cpu := runtime.GOARCH
 	info, _ := os.ReadFile("/proc/cpuinfo") // only Linux has it
 	for text := range strings.Lines(string(info)) {

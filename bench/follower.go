@@ -13,8 +13,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/larder-cache/larder/internal/coherence/marks"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
@@ -49,14 +48,14 @@ type receiver struct {
 
 // follow is the child process. It answers questions until in ends.
 func follow(who, addr string, in io.Reader, out io.Writer) error {
-	return within(func(s *scope) {
-		r := (&lab{scope: s, session: &session{}}).openReceiver(who, addr)
+	return testserver.Within(func(s *testserver.Scope) {
+		r := (&lab{Scope: s, session: &session{}}).openReceiver(who, addr)
 		for questions := json.NewDecoder(in); ; {
 			var q question
 			if err := questions.Decode(&q); errors.Is(err, io.EOF) {
 				return
 			} else if err != nil {
-				s.check(err)
+				s.Check(err)
 			}
 			ids := idsFrom(q.First, q.Count)
 			var a answer
@@ -64,11 +63,11 @@ func follow(who, addr string, in io.Reader, out io.Writer) error {
 				testserver.Eventually(s, "the last invalidation", func() bool { return r.arrival(ids[len(ids)-1]) != 0 })
 				a.Arrivals = keysOf(ids, r.arrival)
 			} else {
-				s.check(readAll(len(ids), func(i int) error { return r.hold(ids[i]) }))
+				s.Check(readAll(len(ids), func(i int) error { return r.hold(ids[i]) }))
 			}
 			a.Resets = r.resets()
 			text, err := json.Marshal(a)
-			s.check(err)
+			s.Check(err)
 			fmt.Fprintf(out, "%s%s\n", answerPrefix, text)
 		}
 	})
@@ -78,13 +77,13 @@ func (l *lab) openReceiver(who, addr string) receiver {
 	s := setup{addr: addr, load: new(source).load}
 	if who == larderName {
 		c := l.openLarder(s)
-		n := node.Of(c.client)
-		offset := clockOffset(n)
+		core := addon.Of(c.client)
+		offset := clockOffset(core)
 		return receiver{
 			hold:   func(id int64) error { return read(c, id) },
 			resets: func() int64 { return c.client.Stats().Resets },
 			arrival: func(id int64) int64 { // a mark records when it was applied
-				if at := n.Marks.History(marks.Subject{Key: c.Ref(id).String()}).Key.At; at != 0 {
+				if at := core.Simulator().MarkedAt(c.Ref(id).String()); at != 0 {
 					return int64(at) + offset
 				}
 				return 0
@@ -117,14 +116,14 @@ func (l *lab) openReceiver(who, addr string) receiver {
 	return r
 }
 
-// clockOffset returns Unix time less the Node's. It keeps the tightest of
+// clockOffset returns Unix time less the client's. It keeps the tightest of
 // several readings, since a pause during one would shift every arrival.
-func clockOffset(n *node.Node) (offset int64) {
+func clockOffset(core addon.Core) (offset int64) {
 	tightest := time.Hour
 	for range 100 {
-		before := n.Clock.Now()
+		before := core.Now()
 		wall := time.Now().UnixNano()
-		if gap := n.Clock.Now().Sub(before); gap < tightest {
+		if gap := core.Now().Sub(before); gap < tightest {
 			tightest, offset = gap, wall-int64(before)
 		}
 	}
@@ -144,7 +143,7 @@ func (l *lab) track(addr string, note func(key string)) (hold func(id int64) err
 			}
 		},
 	})
-	l.check(err)
+	l.Check(err)
 	l.Cleanup(client.Close)
 	return func(id int64) error {
 		return errors.Join(
@@ -157,7 +156,7 @@ func (l *lab) subscribe(s setup, note func(key string)) {
 	sub := l.openRedis(s).Subscribe(background, channel)
 	l.Cleanup(func() { sub.Close() })
 	_, err := sub.Receive(background) // the confirmation
-	l.check(err)
+	l.Check(err)
 	go func() {
 		for {
 			message, err := sub.ReceiveMessage(background)
@@ -178,13 +177,13 @@ type followers struct {
 
 func (l *lab) startFollowers(who, addr string, n int) *followers {
 	self, err := os.Executable()
-	l.check(err)
+	l.Check(err)
 	f := &followers{lab: l}
 	for range n {
 		cmd := exec.Command(self, addr)
 		cmd.Env = append(os.Environ(), followerEnv+"="+who)
 		input, err := cmd.StdinPipe()
-		l.check(err)
+		l.Check(err)
 		f.processes, f.inputs = append(f.processes, testserver.StartCommand(l, cmd)), append(f.inputs, json.NewEncoder(input))
 	}
 	f.ask(question{}) // they answer once they are connected
@@ -193,11 +192,11 @@ func (l *lab) startFollowers(who, addr string, n int) *followers {
 
 func (f *followers) ask(q question) []answer {
 	for _, input := range f.inputs {
-		f.lab.check(input.Encode(q))
+		f.lab.Check(input.Encode(q))
 	}
 	answers := make([]answer, len(f.processes))
 	for i, p := range f.processes {
-		f.lab.check(json.Unmarshal([]byte(strings.TrimPrefix(p.WaitForLine(answerPrefix), answerPrefix)), &answers[i]))
+		f.lab.Check(json.Unmarshal([]byte(strings.TrimPrefix(p.WaitForLine(answerPrefix), answerPrefix)), &answers[i]))
 	}
 	return answers
 }

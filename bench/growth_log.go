@@ -59,7 +59,7 @@ func prepareRate(l *lab, times int) func() sample {
 		// Delivery is timed first, and without the reader, which takes a whole core.
 		var mu sync.Mutex // protects began
 		began := map[int64]int64{}
-		cpu := redisCPU(l.scope, f.server)
+		cpu := redisCPU(l.Scope, f.server)
 		made, achieved := l.during(rate, func(int64) error {
 			mu.Lock()
 			id := f.next
@@ -67,7 +67,7 @@ func prepareRate(l *lab, times int) func() sample {
 			mu.Unlock()
 			return f.invalidate(id)
 		}, func() { time.Sleep(l.span(time.Second)) })
-		cpu = redisCPU(l.scope, f.server) - cpu
+		cpu = redisCPU(l.Scope, f.server) - cpu
 		first := f.next - made
 		sent := keysOf(idsFrom(first, int(made)), func(id int64) int64 { return began[id] })
 		f.drain()
@@ -88,9 +88,9 @@ func prepareFollowers(l *lab, times int) func() sample {
 	return func() sample {
 		first, n := f.next, l.length(200, 5)
 		f.next += int64(n)
-		cpu := redisCPU(l.scope, f.server)
+		cpu := redisCPU(l.Scope, f.server)
 		sent := l.sendSpaced(first, n, 10*time.Millisecond, f.invalidate)
-		cpu = redisCPU(l.scope, f.server) - cpu
+		cpu = redisCPU(l.Scope, f.server) - cpu
 		measured := f.delays(first, sent)
 		measured["size"], measured["cpu"] = float64(processes), cpu/float64(n)
 		return measured
@@ -110,7 +110,7 @@ func prepareCeiling(l *lab, times int) func() sample {
 func (f *feed) drain() (caughtUp time.Time, resets int64) {
 	marker := f.next
 	f.next++
-	f.lab.check(f.invalidate(marker))
+	f.lab.Check(f.invalidate(marker))
 	var last int64
 	for _, a := range f.ask(question{First: marker, Count: 1, Arrivals: true}) {
 		last, resets = max(last, a.Arrivals[0]), resets+a.Resets

@@ -84,7 +84,7 @@ func (c contents) maker() func(id int64) product {
 // open returns an empty cache for c. Its Timeout is long, so that a pause of the
 // garbage collector leaves nothing out of Redis.
 func (c contents) open(l *lab, s setup, src *source, tags func(id int64) []string) larderInstance {
-	s.keys, s.timeout = c.keys, max(l.timeout, 5*time.Second)
+	s.keys, s.timeout = c.keys, max(l.options.timeout, 5*time.Second)
 	build := c.maker()
 	opts := larder.Options[int64, product]{LoadMany: func(_ context.Context, ids []int64) (map[int64]product, error) {
 		src.loads.Add(int64(len(ids)))
@@ -118,9 +118,9 @@ func (l *lab) fill(c contents, size int) func() sample {
 	redisOnly := c.open(l, setup{addr: server.Addr(), redisOnly: true}, &src, tags)
 
 	keys := float64(c.keys)
-	heap, stored := heapBytes(), redisBytes(l.scope, server)
+	heap, stored := heapBytes(), redisBytes(l.Scope, server)
 	took := l.warmUp(both, c.keys)
-	heap, stored = heapBytes()-heap, redisBytes(l.scope, server)-stored
+	heap, stored = heapBytes()-heap, redisBytes(l.Scope, server)-stored
 	src.takeLoads()
 
 	peer, build := newOtter[int64](l, setup{keys: c.keys}), c.maker()
@@ -149,7 +149,7 @@ func (l *lab) fill(c contents, size int) func() sample {
 			return nil
 		})) / float64(len(victims))
 		_, err := both.GetMany(background, victims)
-		l.check(err)
+		l.Check(err)
 		src.takeLoads()
 		return measured
 	}
@@ -183,7 +183,7 @@ func prepareTagsSeen(l *lab, times int) func() sample {
 		l.nested(func(l *lab) {
 			server := testserver.StartRedis(l)
 			client := l.openClient(setup{addr: server.Addr()})
-			heap, stored := heapBytes(), redisBytes(l.scope, server)
+			heap, stored := heapBytes(), redisBytes(l.Scope, server)
 			took := l.timed(func() error {
 				for batch := range batches {
 					refs := keysOf(idsFrom(int64(batch*batchSize), batchSize), func(id int64) larder.Ref {
@@ -198,7 +198,7 @@ func prepareTagsSeen(l *lab, times int) func() sample {
 			tags := float64(batches * batchSize)
 			measured = sample{
 				"size": tags, "time": float64(took) / tags,
-				"local bytes": heapBytes() - heap, "redis bytes": redisBytes(l.scope, server) - stored,
+				"local bytes": heapBytes() - heap, "redis bytes": redisBytes(l.Scope, server) - stored,
 			}
 		})
 		return measured

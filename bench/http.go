@@ -30,14 +30,14 @@ func prepareHTTP(l *lab, who string) func() sample {
 	var repos []repository
 	for _, s := range c.services {
 		if who != reference && (who != plainName || len(repos) == 0) { // those two have no local tier to fill
-			l.check(readAll(len(c.histories), func(i int) error { return read(s.cache, int64(i)) }))
+			l.Check(readAll(len(c.histories), func(i int) error { return read(s.cache, int64(i)) }))
 		}
 		server := httptest.NewServer(s.handler())
 		l.Cleanup(server.Close)
 		repos = append(repos, remote{server})
 	}
 	t, n := newTrace(len(c.histories)), l.length(3000, 40)
-	l.state("The same catalog with warm caches; %s requests.", grouped(n*l.rounds))
+	l.state("The same catalog with warm caches; %s requests.", grouped(n*l.options.rounds))
 	return func() sample { return c.play(l, repos, t.next(n)) }
 }
 

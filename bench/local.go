@@ -214,7 +214,7 @@ func (l *lab) during(perSecond float64, invalidate func(i int64) error, work fun
 	work()
 	stop()
 	took := time.Since(began)
-	l.check(<-failed)
+	l.Check(<-failed)
 	return made, float64(made) / took.Seconds()
 }
 

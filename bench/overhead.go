@@ -28,7 +28,7 @@ func prepareMemory(l *lab, who string) func() sample {
 				empty := heapBytes()
 				l.warm(&src, keys, func(i int) error { return read(c, int64(i)) })
 				cached, values = heapBytes()-empty, make([]product, keys)
-				l.check(readAll(keys, func(i int) (err error) {
+				l.Check(readAll(keys, func(i int) (err error) {
 					values[i], err = c.Get(background, int64(i))
 					return err
 				}))
@@ -49,7 +49,7 @@ func idleRow() experiment {
 
 func prepareIdle(l *lab, who string) func() sample {
 	server := testserver.StartRedis(l)
-	l.check(read(l.open(who, setup{addr: server.Addr(), load: new(source).load}), 1))
+	l.Check(read(l.open(who, setup{addr: server.Addr(), load: new(source).load}), 1))
 	return func() sample {
 		d := l.span(10 * time.Second)
 		return sample{"commands": float64(l.countCommands(server, func() { time.Sleep(d) })) / d.Seconds()}

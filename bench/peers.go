@@ -187,7 +187,7 @@ func (l *lab) openAside(s setup) asideInstance {
 	client, err := rueidisaside.NewClient(rueidisaside.ClientOption{
 		ClientOption: rueidis.ClientOption{InitAddress: []string{s.addr}, DisableCache: s.redisOnly},
 	})
-	l.check(err)
+	l.Check(err)
 	l.Cleanup(client.Close)
 	encode := func(p *product) (string, error) {
 		data, err := json.Marshal(p)

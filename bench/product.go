@@ -90,7 +90,7 @@ func readAll(n int, get func(i int) error) error {
 // warm calls readAll until a pass loads nothing.
 func (l *lab) warm(src *source, n int, get func(i int) error) {
 	for range 20 {
-		l.check(readAll(n, get))
+		l.Check(readAll(n, get))
 		if src.takeLoads() == 0 {
 			return
 		}

@@ -32,7 +32,7 @@ func prepareResponse(l *lab, who string) func() sample {
 		list = append(list, newProduct(id))
 	}
 	body, err := json.Marshal(list)
-	l.check(err)
+	l.Check(err)
 	var made atomic.Int64
 	mux, length := http.NewServeMux(), fmt.Sprint(len(body))
 	mux.HandleFunc("GET /pages/{id}", func(w http.ResponseWriter, _ *http.Request) {
@@ -43,11 +43,11 @@ func prepareResponse(l *lab, who string) func() sample {
 	})
 	var handler http.Handler = mux
 	if who == larderName {
-		client, err := larder.Open(testserver.StartRedis(l).URL(), larder.Config{Timeout: l.timeout})
-		l.check(err)
+		client, err := larder.Open(testserver.StartRedis(l).URL(), larder.Config{Timeout: l.options.timeout})
+		l.Check(err)
 		l.Cleanup(func() { _ = client.Close(background) })
 		pages, err := larderhttp.NewCache(client, "page", larderhttp.CacheOptions{TTL: ttl})
-		l.check(err)
+		l.Check(err)
 		handler = pages.Middleware(mux)
 	}
 	server := httptest.NewServer(handler)
@@ -67,7 +67,7 @@ func prepareResponse(l *lab, who string) func() sample {
 		return nil
 	}
 	for i := range responsePages {
-		l.check(get(0, i))
+		l.Check(get(0, i))
 	}
 	l.state("%d pages of %s bytes, uncompressed; %d keep-alive callers in the same process.", responsePages, grouped(len(body)), responseCallers)
 	return func() sample {

@@ -64,17 +64,17 @@ func prepareStampede(l *lab, who string) func() sample {
 // runs. It uses MONITOR, which unlike INFO tells them from those that scripts run.
 func (l *lab) countCommands(server *testserver.Redis, work func()) int {
 	const end = "end-of-count"
-	l.check(server.Client().Ping(background).Err()) // so that its handshake is not counted
+	l.Check(server.Client().Ping(background).Err()) // so that its handshake is not counted
 	conn, err := net.Dial("tcp", server.Addr())
-	l.check(err)
+	l.Check(err)
 	defer conn.Close()
-	l.check(conn.SetDeadline(time.Now().Add(time.Minute)))
+	l.Check(conn.SetDeadline(time.Now().Add(time.Minute)))
 	_, err = fmt.Fprint(conn, "MONITOR\r\n")
-	l.check(err)
+	l.Check(err)
 	feed := bufio.NewReader(conn)
 	next := func() string {
 		text, err := feed.ReadString('\n')
-		l.check(err)
+		l.Check(err)
 		return text
 	}
 	if reply := next(); reply != "+OK\r\n" {
@@ -83,7 +83,7 @@ func (l *lab) countCommands(server *testserver.Redis, work func()) int {
 
 	work()
 
-	l.check(server.Client().Echo(background, end).Err())
+	l.Check(server.Client().Echo(background, end).Err())
 	commands := 0
 	for text := next(); !strings.Contains(text, end); text = next() {
 		if sender, _, _ := strings.Cut(text, "]"); !strings.HasSuffix(sender, " lua") {

@@ -23,8 +23,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // patience bounds each wait. It is well above the default LoadTimeout.
@@ -37,7 +37,7 @@ type Env struct {
 	Client *larder.Client
 
 	tb                  testing.TB
-	node                *node.Node
+	core                addon.Core
 	patience            time.Duration
 	advanced            atomic.Int64 // a time.Duration
 	loaded, invalidated record
@@ -59,7 +59,7 @@ func New(tb testing.TB, cfg larder.Config) *Env {
 	if err != nil {
 		tb.Fatalf("lardertest: %v", err)
 	}
-	e.Client, e.node = client, node.Of(client)
+	e.Client, e.core = client, addon.Of(client)
 	tb.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), e.patience)
 		defer cancel()
@@ -79,14 +79,14 @@ func (e *Env) Advance(d time.Duration) {
 		e.tb.Errorf("lardertest: Advance(%v): the clock goes only forward, by ten years at most", d)
 		return
 	}
-	e.node.Clock.Advance(d)
+	e.core.Simulator().Advance(d)
 }
 
 // Wait returns once no load, background refresh, audit or Write is running, and
 // what they stored can be read. It fails the test after 30 seconds.
 func (e *Env) Wait() {
 	e.tb.Helper()
-	for deadline := time.Now().Add(e.patience); e.node.Busy(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(e.patience); e.core.Simulator().Busy(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			e.tb.Errorf("lardertest: a loader or a Write is still running after %v", e.patience)
 			return
@@ -97,10 +97,10 @@ func (e *Env) Wait() {
 // RedisDown makes the client act as if it had lost Redis. Reads go on, but an
 // entry lasts only Config.MaxLag from now or from its load. Invalidations take
 // effect and return an error that wraps larder.ErrPending, and Sync fails.
-func (e *Env) RedisDown() { e.node.BeginOutage() }
+func (e *Env) RedisDown() { e.core.Simulator().BeginOutage() }
 
 // RedisUp ends the outage, and delivers the pending invalidations.
-func (e *Env) RedisUp() { e.node.EndOutage() }
+func (e *Env) RedisUp() { e.core.Simulator().EndOutage() }
 
 // AssertLoaded calls Wait, and checks that exactly these keys have gone to a
 // loader since the last AssertLoaded, in any order. A key is the text of its Ref,

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
@@ -80,11 +80,11 @@ type grant struct {
 // If the client has no Redis the locks are in-process, and only Lockers made
 // from that same client exclude each other.
 func New(client *larder.Client, cfg Config) (*Locker, error) {
-	return newLocker(client, cfg, func(n *node.Node, ttl time.Duration) backend {
-		if n.Store() == nil {
-			return node.Shared(n, "lock.local", func() *local { return new(local) })
+	return newLocker(client, cfg, func(core addon.Core, ttl time.Duration) backend {
+		if core.Store() == nil {
+			return addon.Shared(core, "lock.local", func() *local { return new(local) })
 		}
-		return &poller{maxOutage: ttl, newClaim: (&redisLocks{node: n, ttl: ttl}).newClaim}
+		return &poller{maxOutage: ttl, newClaim: (&redisLocks{core: core, ttl: ttl}).newClaim}
 	})
 }
 
@@ -100,12 +100,12 @@ func NewPostgres(client *larder.Client, pool *pgxpool.Pool, cfg Config) (*Locker
 	if pool == nil {
 		return nil, errors.New("lock: the pool is nil")
 	}
-	return newLocker(client, cfg, func(n *node.Node, ttl time.Duration) backend {
-		return &poller{maxOutage: ttl, newClaim: postgresLocks{pool: pool, namespace: n.Namespace(), ttl: ttl}.newClaim}
+	return newLocker(client, cfg, func(core addon.Core, ttl time.Duration) backend {
+		return &poller{maxOutage: ttl, newClaim: postgresLocks{pool: pool, namespace: core.Namespace(), ttl: ttl}.newClaim}
 	})
 }
 
-func newLocker(client *larder.Client, cfg Config, open func(*node.Node, time.Duration) backend) (*Locker, error) {
+func newLocker(client *larder.Client, cfg Config, open func(addon.Core, time.Duration) backend) (*Locker, error) {
 	if client == nil {
 		return nil, errors.New("lock: the client is nil")
 	}
@@ -113,8 +113,8 @@ func newLocker(client *larder.Client, cfg Config, open func(*node.Node, time.Dur
 	if ttl < minTTL || ttl > maxTTL {
 		return nil, fmt.Errorf("lock: Config.TTL is %v; it must be from %v to %v", ttl, minTTL, maxTTL)
 	}
-	n := node.Of(client)
-	return &Locker{backend: open(n, ttl), ttl: ttl, logger: n.Logger(), hide: n.Hide}, nil
+	core := addon.Of(client)
+	return &Locker{backend: open(core, ttl), ttl: ttl, logger: core.Logger(), hide: core.Hider().Hide}, nil
 }
 
 // Lock waits until it has the named lock, or ctx ends. A name is any text of 1

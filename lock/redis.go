@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
@@ -35,7 +35,7 @@ var (
 // Names are hashed into 256 groups. A group has one Cluster slot and one fence
 // counter, so the counters need never expire and still take bounded memory.
 type redisLocks struct {
-	node *node.Node
+	core addon.Core
 	ttl  time.Duration
 
 	mu sync.Mutex // protects known
@@ -53,9 +53,9 @@ func (r *redisLocks) recordFence(group byte, fence int64) int64 {
 }
 
 func (r *redisLocks) newClaim(name string) claim {
-	name = r.node.Hide(name)
+	name = r.core.Hider().Hide(name)
 	group := sha256.Sum256([]byte(name))[0]
-	prefix := fmt.Sprintf("%s:{lock:%02x}:", r.node.Namespace(), group)
+	prefix := fmt.Sprintf("%s:{lock:%02x}:", r.core.Namespace(), group)
 	token := rand.Text()
 	return &redisClaim{
 		locks:      r,
@@ -149,7 +149,7 @@ func (c *redisClaim) run(ctx context.Context, lua *store.Script, keys []string, 
 		args = append(args, n)
 	}
 	call := lua.Call(keys, args...)
-	err := c.locks.node.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error {
+	err := c.locks.core.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error {
 		store.RunScripts(ctx, rdb, call)
 		return call.Err()
 	})

@@ -42,7 +42,7 @@ func (r *Relay) relayBatch(ctx context.Context, q queue, from *int64, by order) 
 		}
 		refs = append(refs, converted...)
 		slices.Sort(refs)
-		if err := r.node.Sources.Publish(ctx, slices.Compact(refs)); err != nil {
+		if err := r.core.Sources().Publish(ctx, slices.Compact(refs)); err != nil {
 			return fmt.Errorf("publish to Redis: %w", err)
 		}
 		if len(malformed) == 0 {
@@ -54,7 +54,7 @@ func (r *Relay) relayBatch(ctx context.Context, q queue, from *int64, by order) 
 		return false, err
 	}
 	if len(malformed) > 0 {
-		r.node.Logger().ErrorContext(ctx, "larder: the outbox relay set malformed rows aside; see `larder outbox status`",
+		r.core.Logger().ErrorContext(ctx, "larder: the outbox relay set malformed rows aside; see `larder outbox status`",
 			"table", q.name(), "rows", len(malformed), "first_id", malformed[0].id, "reason", malformed[0].reason)
 	}
 	for _, row := range rows {

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/redis/store"
 	"github.com/larder-cache/larder/internal/testing/testserver"
@@ -24,18 +24,18 @@ func withCommitLag(c *larder.Config, o *larder.Options[int64, int]) {
 
 func redisTime(in instance) source.Instant {
 	in.tb.Helper()
-	now, err := node.Of(in.client).Sources.Outbox("").Now(in.tb.Context())
+	now, err := addon.Of(in.client).Sources().Outbox("").Now(in.tb.Context())
 	must(in.tb, err)
 	return now
 }
 
 // watermark returns zero while Redis cannot be reached.
 func watermark(in instance) source.Instant {
-	n := node.Of(in.client)
-	if n.Store() == nil {
-		return source.Instant(n.View().ServerTime(n.Sources.Outbox("").Watermark()))
+	core := addon.Of(in.client)
+	if core.Store() == nil {
+		return source.Instant(core.Sources().Outbox("").Watermark() / 1000) // the process's own clock, in microseconds
 	}
-	head, _ := n.Store().Head(in.tb.Context())
+	head, _ := core.Store().Head(in.tb.Context())
 	return source.Instant(head.Watermarks[store.OutboxSource("")])
 }
 

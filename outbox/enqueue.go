@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
@@ -28,11 +28,6 @@ func Enqueue(ctx context.Context, c *larder.Client, tx pgx.Tx, refs ...larder.Re
 		_, err := tx.Exec(ctx, enqueueSQL, unprepared, namespace, array)
 		return err
 	})
-}
-
-// EnqueueSQL is Enqueue for database/sql.
-func EnqueueSQL(ctx context.Context, c *larder.Client, tx *sql.Tx, refs ...larder.Ref) error {
-	return EnqueueExec(ctx, c, tx, refs...)
 }
 
 // An Execer runs a statement with parameters written $1 and $2. A *sql.Tx is
@@ -82,7 +77,7 @@ func TransactSQL(ctx context.Context, c *larder.Client, db *sql.DB, fn func(*sql
 	if err != nil {
 		return err
 	}
-	if err := EnqueueSQL(ctx, c, tx, refs...); err != nil {
+	if err := EnqueueExec(ctx, c, tx, refs...); err != nil {
 		return err
 	}
 	return afterCommit(ctx, c, refs, tx.Commit())
@@ -102,7 +97,7 @@ func enqueue(c *larder.Client, refs []larder.Ref, insert func(namespace, array s
 		elements[i] = `"` + arrayElement.Replace(storedText(r.String())) + `"`
 	}
 	for chunk := range slices.Chunk(elements, refsPerRow) {
-		err := insert(node.Of(c).Namespace(), "{"+strings.Join(chunk, ",")+"}")
+		err := insert(addon.Of(c).Namespace(), "{"+strings.Join(chunk, ",")+"}")
 		if sqlState(err) == undefinedTable {
 			return fmt.Errorf("outbox: %w; run outbox.Install or `larder outbox install`", ErrNotInstalled)
 		}
@@ -120,7 +115,7 @@ func afterCommit(ctx context.Context, c *larder.Client, refs []larder.Ref, commi
 		// The commit stands even if ctx is in the scope of a transaction that rolls back.
 		scoped, scope := larder.BeginTx(ctx)
 		if err := errors.Join(c.Invalidate(scoped, refs...), scope.End(ctx, larder.Committed)); err != nil {
-			node.Of(c).Logger().WarnContext(ctx, "larder: invalidating after a commit failed; the outbox relay will do it", "error", err)
+			addon.Of(c).Logger().WarnContext(ctx, "larder: invalidating after a commit failed; the outbox relay will do it", "error", err)
 		}
 	}
 	if commitErr != nil {

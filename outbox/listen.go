@@ -10,11 +10,11 @@ var errPooled = errors.New("the connection goes through a pooler")
 // listen puts a value in wake whenever a trigger announces a row, until ctx ends.
 // What it misses while it reconnects is found by the next poll.
 func (r *Relay) listen(ctx context.Context, wake chan<- struct{}) {
-	failures := failureLog{log: r.node.Logger(), action: "listen for notifications"}
+	failures := failureLog{log: r.core.Logger(), action: "listen for notifications"}
 	for ctx.Err() == nil {
 		err := r.listenOnce(ctx, wake, &failures)
 		if errors.Is(err, errPooled) {
-			r.node.Logger().WarnContext(ctx, "larder: the outbox relay is behind a pooler, so it polls instead of listening; connect it directly")
+			r.core.Logger().WarnContext(ctx, "larder: the outbox relay is behind a pooler, so it polls instead of listening; connect it directly")
 			// PollInterval may have been set long, counting on notifications.
 			for ctx.Err() == nil {
 				wakeUp(wake)
@@ -58,7 +58,7 @@ func (r *Relay) listenOnce(ctx context.Context, wake chan<- struct{}, failures *
 			return err
 		}
 		// It is nil if the pool's own OnNotification took it.
-		if notification == nil || notification.Payload == r.node.Namespace() {
+		if notification == nil || notification.Payload == r.core.Namespace() {
 			wakeUp(wake)
 		}
 	}

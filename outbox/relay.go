@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
@@ -57,7 +57,7 @@ type RelayConfig struct {
 
 // A Relay publishes the outbox's rows for one namespace. Any number may run at once.
 type Relay struct {
-	node   *node.Node
+	core   addon.Core
 	pool   *pgxpool.Pool
 	config RelayConfig
 	source *source.Source
@@ -80,7 +80,7 @@ func NewRelay(c *larder.Client, pool *pgxpool.Pool, config RelayConfig) (*Relay,
 	if err := checkName(config.Name); err != nil {
 		return nil, err
 	}
-	return &Relay{node: node.Of(c), pool: pool, config: config, source: node.Of(c).Sources.Outbox(config.Name)}, nil
+	return &Relay{core: addon.Of(c), pool: pool, config: config, source: addon.Of(c).Sources().Outbox(config.Name)}, nil
 }
 
 func checkName(name string) error {
@@ -97,7 +97,7 @@ func checkName(name string) error {
 // database shows something that waiting will not cure, such as a wrong password,
 // a missing right or ErrNotInstalled.
 func (r *Relay) Run(ctx context.Context) error {
-	log := r.node.Logger()
+	log := r.core.Logger()
 	w := &worker{Relay: r, watermarkFailures: failureLog{log: log, action: "publish its watermark"}}
 	defer w.background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -114,8 +114,8 @@ func (r *Relay) Run(ctx context.Context) error {
 			return nil
 		}
 		select {
-		case <-r.node.Done():
-			return node.ErrClosed
+		case <-r.core.Done():
+			return addon.ErrClosed
 		default:
 		}
 		if !w.started && isPermanent(err) {

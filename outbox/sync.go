@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 const (
@@ -27,13 +27,13 @@ func Sync(ctx context.Context, c *larder.Client, name string) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
-	n := node.Of(c)
-	src := n.Sources.Outbox(name)
-	began := n.Clock.Now()
+	core := addon.Of(c)
+	src := core.Sources().Outbox(name)
+	began := core.Now()
 	var latest clock.Time
 	for moved := began; ; {
 		err := src.SyncLog(ctx)
-		switch watermark, now := src.Logged(), n.Clock.Now(); {
+		switch watermark, now := src.Logged(), core.Now(); {
 		case err != nil:
 			return fmt.Errorf("outbox: waiting for the relay: %w", err)
 		case watermark >= began:
@@ -41,9 +41,9 @@ func Sync(ctx context.Context, c *larder.Client, name string) error {
 		case watermark > latest.Add(time.Millisecond): // converting it to this clock varies by less
 			latest, moved = watermark, now
 		case now.Sub(moved) > syncStall:
-			return fmt.Errorf("outbox: no relay named %q has made progress for %v; check that one runs for namespace %s", name, syncStall, n.Namespace())
+			return fmt.Errorf("outbox: no relay named %q has made progress for %v; check that one runs for namespace %s", name, syncStall, core.Namespace())
 		}
-		if !clock.Sleep(ctx, max(syncPoll, min(n.Clock.Now().Sub(began)/4, checkpointInterval))) {
+		if !clock.Sleep(ctx, max(syncPoll, min(core.Now().Sub(began)/4, checkpointInterval))) {
 			return fmt.Errorf("outbox: waiting for the relay: %w", ctx.Err())
 		}
 	}

@@ -138,7 +138,7 @@ func (w *worker) scan(runCtx context.Context) ([]span, error) {
 // findCursors follows the database as it changes: the outbox may be installed, or
 // upgraded to a format that this release must leave alone, while the relay runs.
 func (w *worker) findCursors(ctx context.Context) error {
-	queues, _, err := findQueues(ctx, w.pool, w.node.Namespace(), w.config.LegacyTables)
+	queues, _, err := findQueues(ctx, w.pool, w.core.Namespace(), w.config.LegacyTables)
 	if err != nil {
 		return err
 	}
@@ -164,9 +164,9 @@ func (w *worker) start(ctx context.Context) error {
 	}
 	w.started = true
 
-	log := w.node.Logger()
+	log := w.core.Logger()
 	var status Status
-	if err := status.addTriggers(ctx, w.pool, w.node.Namespace()); err != nil {
+	if err := status.addTriggers(ctx, w.pool, w.core.Namespace()); err != nil {
 		log.WarnContext(ctx, "larder: the outbox relay cannot check the triggers", "error", err)
 	}
 	for _, trigger := range status.Triggers {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/journal"
 )
 
@@ -22,7 +22,7 @@ type Backlog struct {
 // whichever process opened it, in the order of their names. It takes one round
 // trip and one more for each journal, however much they hold.
 func ReadBacklogs(ctx context.Context, client *larder.Client) ([]Backlog, error) {
-	statuses, err := journal.Statuses(ctx, node.Of(client))
+	statuses, err := journal.Statuses(ctx, addon.Of(client))
 	if err != nil {
 		return nil, fmt.Errorf("writebehind: reading the backlog: %w", err)
 	}

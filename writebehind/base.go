@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/format/keys"
 	"github.com/larder-cache/larder/internal/format/ref"
@@ -21,7 +22,7 @@ import (
 // base is what a Cache and a Counter have in common. V is what is cached, and R
 // what the sink is given.
 type base[K comparable, V, R any] struct {
-	node    *node.Node
+	core    addon.Core
 	name    string
 	opts    Options[K, V]
 	keys    *keys.Encoder[K]
@@ -49,8 +50,8 @@ func (b *base[K, V, R]) prepare(client *larder.Client, name string, sink func(co
 	if b.opts, err = opts.withDefaults(); err != nil {
 		return err
 	}
-	b.node, b.name, b.sink = node.Of(client), name, sink
-	b.log = b.node.Logger().With("cache", name)
+	b.core, b.name, b.sink = addon.Of(client), name, sink
+	b.log = b.core.Logger().With("cache", name)
 	b.warnRead.Interval, b.health.warnLoss.Interval = time.Minute, time.Second
 	if b.keys, err = keys.New[K](); err != nil {
 		return b.wrap(err)
@@ -72,11 +73,11 @@ func (b *base[K, V, R]) start(client *larder.Client, kind journal.Kind,
 	if b.cache, err = larder.New(client, b.name, load, opts); err != nil {
 		return err
 	}
-	b.journal = journal.Open(b.node, journal.Config{Name: b.name, Kind: kind, Limit: b.opts.MaxPending, Replicas: b.opts.Replicas, OnLoss: b.noteLoss})
+	b.journal = journal.Open(b.core, journal.Config{Name: b.name, Kind: kind, Limit: b.opts.MaxPending, Replicas: b.opts.Replicas, OnLoss: b.noteLoss})
 	b.startFlusher()
-	insight.Of(b.node).Journals.Add(b.name, b.snapshotHealth)
-	if b.node.Store() == nil {
-		b.node.OnClose(b.closeWithClient)
+	insight.Of(node.Of(client)).Journals.Add(b.name, b.snapshotHealth)
+	if b.core.Store() == nil {
+		b.core.OnClose(b.closeWithClient)
 	}
 	return nil
 }
@@ -97,7 +98,7 @@ func (b *base[K, V, R]) identify(key K) (text, id string, err error) {
 	if err := ref.Check(keyRef); err != nil {
 		return "", "", b.wrap(err)
 	}
-	return text, b.node.HideRef(keyRef), nil
+	return text, b.core.Hider().HideRef(keyRef), nil
 }
 
 func (b *base[K, V, R]) idsOf(keys []K) (ids []string, err error) {
@@ -117,7 +118,7 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 		return err
 	}
 	body.Key = text
-	sealed, err := body.Seal(b.node, id)
+	sealed, err := body.Seal(b.core, id)
 	if err != nil {
 		return b.wrap(err)
 	}
@@ -130,7 +131,7 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := b.node.Outage(); err != nil { // each attempt could wait a second, and end unconfirmed
+	if err := b.core.Health().Outage; err != nil { // each attempt could wait a second, and end unconfirmed
 		b.health.failedWrites.Add(1)
 		return b.wrap(fmt.Errorf("the write was not made, because Redis is unavailable: %w", err))
 	}
@@ -150,10 +151,10 @@ func (b *base[K, V, R]) append(ctx context.Context, key K, body journal.Body, am
 // readJournal runs the part of a read that needs the journal, within one time limit.
 // Unless it is Strict, it does not wait for a Redis that is known to be in trouble.
 func (b *base[K, V, R]) readJournal(ctx context.Context, read func(context.Context) error) error {
-	if b.opts.Strict || b.node.Store() == nil {
+	if b.opts.Strict || b.core.Store() == nil {
 		return read(ctx)
 	}
-	return b.node.Consult(ctx, read)
+	return b.core.Consult(ctx, read)
 }
 
 // withoutJournal decides about a read that could not see the journal. If it returns nil
@@ -176,7 +177,7 @@ const flushPoll = 10 * time.Millisecond
 func (b *base[K, V, R]) flush(ctx context.Context) error {
 	reported := b.health.reportedLosses.Load()
 	err := b.awaitFlushed(ctx)
-	if err == nil && b.node.Store() != nil {
+	if err == nil && b.core.Store() != nil {
 		err = b.wrap(b.flusher.awaitClaim(ctx))
 	}
 	if losses := b.health.losses.Load(); losses > reported {

@@ -198,7 +198,7 @@ func (c *Cache[K, V]) unflushed(ctx context.Context, keys []K) (values map[K]V, 
 			rest = append(rest, key)
 			continue
 		}
-		body, err := journal.OpenBody(c.node, ids[i], sealed)
+		body, err := journal.OpenBody(c.core, ids[i], sealed)
 		var w Write[K, V]
 		if err == nil {
 			w, err = c.toWrite(key, body, journal.Record{})

@@ -130,7 +130,7 @@ func (c *Counter[K]) snapshot(ctx context.Context, keys []K) (journal.Snapshot, 
 		if s, err = c.journal.Read(ctx, ids); err != nil || s.Acked == c.synced.Load() {
 			return err
 		}
-		if err = c.node.Sync(ctx); err == nil {
+		if err = c.core.Sync(ctx); err == nil {
 			c.synced.Store(s.Acked)
 		}
 		return err

@@ -121,7 +121,7 @@ func (b *base[K, V, R]) startFlusher() {
 	ctx, f.abort = context.WithCancel(context.Background())
 	go func() {
 		select {
-		case <-b.node.Done():
+		case <-b.core.Done():
 			f.abort()
 		case <-ctx.Done():
 		}
@@ -164,7 +164,7 @@ func (b *base[K, V, R]) step(ctx context.Context, l *backOffs) time.Duration {
 	batch, err := b.journal.Claim(ctx, want)
 	<-b.flusher.claiming
 	b.clearAfterLoss(ctx)
-	b.health.noteClaim(batch, err, b.node.Clock.Now())
+	b.health.noteClaim(batch, err, b.core.Now())
 	if err != nil {
 		b.report(ctx, err)
 		l.fresh.fail()
@@ -215,7 +215,7 @@ func (b *base[K, V, R]) deliver(ctx context.Context, batch journal.Batch, deadli
 		return err
 	}
 	for failures := 1; ; failures++ {
-		if err = b.node.Sources.Publish(ctx, refs); err == nil {
+		if err = b.core.Sources().Publish(ctx, refs); err == nil {
 			err = b.journal.Ack(ctx, batch.Records)
 		}
 		if err == nil {
@@ -273,7 +273,7 @@ func (b *base[K, V, R]) open(ctx context.Context, batch *journal.Batch) (records
 }
 
 func (b *base[K, V, R]) openBody(id string, sealed []byte) (key K, body journal.Body, err error) {
-	if body, err = journal.OpenBody(b.node, id, sealed); err == nil {
+	if body, err = journal.OpenBody(b.core, id, sealed); err == nil {
 		key, err = b.keys.Decode(body.Key, "")
 	}
 	return key, body, err
@@ -305,11 +305,11 @@ func (b *base[K, V, R]) giveBack(ctx context.Context, batch journal.Batch, cause
 		f.Split, f.MaxFailures = len(batch.Records), math.MaxInt32
 	case len(batch.Records) > 1:
 	case isRejection(cause):
-		f.RecordAtFault, f.MaxFailures, f.Reason = true, 1, journal.SealReason(b.node, first.ID, cause)
+		f.RecordAtFault, f.MaxFailures, f.Reason = true, 1, journal.SealReason(b.core, first.ID, cause)
 	default:
 		// Another instance may have the key or the type that an unreadable record needs.
 		f.RecordAtFault, f.Delay = errors.Is(cause, errUnreadable), backOff(first.Attempts)
-		f.Reason = journal.SealReason(b.node, first.ID, cause)
+		f.Reason = journal.SealReason(b.core, first.ID, cause)
 	}
 	b.report(ctx, cause)
 	dead, err := b.journal.Fail(context.WithoutCancel(ctx), batch, f)

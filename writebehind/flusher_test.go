@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/journal"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/writebehind"
@@ -136,7 +136,7 @@ func TestANewerValueReplacesADeadLetter(t *testing.T) {
 // replay does what `larder deadletter replay` does.
 func replay(t *testing.T, client *larder.Client, name string) {
 	t.Helper()
-	j := journal.OpenRedis(node.Of(client), journal.Config{Name: name})
+	j := journal.OpenRedis(addon.Of(client), journal.Config{Name: name})
 	letters, err := j.DeadLetters(patient(t), 0, 100)
 	check(t, err)
 	for _, letter := range letters {

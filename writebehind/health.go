@@ -48,7 +48,7 @@ func (b *base[K, V, R]) snapshotHealth() insight.Journal {
 	default:
 	}
 	if since := clock.Time(h.busySince.Load()); since != 0 {
-		if busy := b.node.Clock.Now().Sub(since); busy > min(b.opts.SinkTimeout, slowFlush) || b.flusher.failure.Load() != nil {
+		if busy := b.core.Now().Sub(since); busy > min(b.opts.SinkTimeout, slowFlush) || b.flusher.failure.Load() != nil {
 			s.FailingFor = busy
 		}
 	}
@@ -66,7 +66,7 @@ func (b *base[K, V, R]) noteLoss() {
 
 // clearAfterLoss ends the cache's entries, which may hold values that the source will never get.
 func (b *base[K, V, R]) clearAfterLoss(ctx context.Context) {
-	if losses := b.health.losses.Load(); losses > b.health.clearedLosses && b.node.Sources.Publish(ctx, []string{ref.Clear(b.name)}) == nil {
+	if losses := b.health.losses.Load(); losses > b.health.clearedLosses && b.core.Sources().Publish(ctx, []string{ref.Clear(b.name)}) == nil {
 		b.health.clearedLosses = losses
 	}
 }

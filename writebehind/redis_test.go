@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/writebehind"
 )
@@ -108,12 +108,12 @@ func TestASimulatedOutageReachesTheJournalInTheProcess(t *testing.T) {
 	client, ctx := open(t, ""), patient(t)
 	views := newTable().counter(t, client, counterOptions{Interval: never})
 	check(t, views.Add(ctx, "a", 1))
-	node.Of(client).BeginOutage()
+	addon.Of(client).Simulator().BeginOutage()
 	if views.Add(ctx, "a", 1) == nil {
 		t.Error("an Add succeeded")
 	}
 	wantGet(t, views, "a", int64(0))
-	node.Of(client).EndOutage()
+	addon.Of(client).Simulator().EndOutage()
 	wantGet(t, views, "a", int64(1))
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
 )
@@ -17,7 +18,7 @@ func newDeadLetterCommand(s *settings) *cobra.Command {
 	return newGroupCommand("deadletter", "Show, replay or drop the writes that a write-behind sink refused",
 		newDeadLetterListCommand(s),
 		newDeadLetterAction(s, "replay", "Hand dead letters back to the application's flushers", "replayed",
-			func(ctx context.Context, _ *node.Node, j *journal.Redis, letters []journal.Record) (int, error) {
+			func(ctx context.Context, _ addon.Core, j *journal.Redis, letters []journal.Record) (int, error) {
 				return j.Replay(ctx, letters)
 			}),
 		newDeadLetterAction(s, "drop", "Discard dead letters for good", "dropped", dropDeadLetters),
@@ -27,7 +28,7 @@ func newDeadLetterCommand(s *settings) *cobra.Command {
 // deadLetterPage is how many dead letters one call to Redis handles.
 const deadLetterPage = 100
 
-type deadLetterAction func(context.Context, *node.Node, *journal.Redis, []journal.Record) (int, error)
+type deadLetterAction func(context.Context, addon.Core, *journal.Redis, []journal.Record) (int, error)
 
 func newDeadLetterAction(s *settings, verb, short, done string, act deadLetterAction) *cobra.Command {
 	var asJSON bool
@@ -43,7 +44,7 @@ func newDeadLetterAction(s *settings, verb, short, done string, act deadLetterAc
 				return err
 			}
 			defer closeClient(client)
-			ctx, n := cmd.Context(), node.Of(client)
+			ctx, n := cmd.Context(), addon.Of(client)
 			chosen, err := chooseDeadLetters(ctx, n, refs)
 			if err != nil {
 				return err
@@ -68,9 +69,9 @@ func newDeadLetterAction(s *settings, verb, short, done string, act deadLetterAc
 	return cmd
 }
 
-func dropDeadLetters(ctx context.Context, n *node.Node, j *journal.Redis, letters []journal.Record) (int, error) {
+func dropDeadLetters(ctx context.Context, core addon.Core, j *journal.Redis, letters []journal.Record) (int, error) {
 	// Nothing is dropped unless the caches, which may hold these writes, can be told.
-	if err := n.Sync(ctx); err != nil {
+	if err := core.Sync(ctx); err != nil {
 		return 0, err
 	}
 	dropped, err := j.Drop(ctx, letters)
@@ -78,15 +79,12 @@ func dropDeadLetters(ctx context.Context, n *node.Node, j *journal.Redis, letter
 	for i, letter := range letters {
 		ids[i] = letter.ID
 	}
-	if _, invalidated := n.Publisher.Invalidate(ctx, ids, nil); err == nil {
-		err = invalidated
-	}
-	return dropped, err
+	return dropped, cmp.Or(err, core.InvalidateHidden(ctx, ids))
 }
 
 // chooseDeadLetters returns what refs name, by journal. It fails if the Ref of a key
 // names nothing, so that a slip is noticed before anything is changed.
-func chooseDeadLetters(ctx context.Context, n *node.Node, refs []string) (map[string][]journal.Record, error) {
+func chooseDeadLetters(ctx context.Context, core addon.Core, refs []string) (map[string][]journal.Record, error) {
 	var names []string
 	asked, found := map[string]bool{}, map[string]bool{}
 	for _, text := range refs {
@@ -98,18 +96,18 @@ func chooseDeadLetters(ctx context.Context, n *node.Node, refs []string) (map[st
 		}
 		names, asked[text], found[text] = append(names, name), true, !isKey
 	}
-	names, err := journalNames(ctx, n, names)
+	names, err := journalNames(ctx, core, names)
 	if err != nil {
 		return nil, err
 	}
 
 	chosen := map[string][]journal.Record{}
 	for _, name := range names {
-		err := eachDeadLetter(ctx, n, name, func(letter journal.DeadLetter) bool {
-			shown := describeDeadLetter(n, name, letter, false).Ref
+		err := eachDeadLetter(ctx, core, name, func(letter journal.DeadLetter) bool {
+			shown := describeDeadLetter(core, name, letter, false).Ref
 			if asked[ref.Clear(name)] || asked[shown] {
 				found[shown] = true
-				chosen[name] = append(chosen[name], journal.Record{ID: letter.ID, Seq: letter.Seq})
+				chosen[name] = append(chosen[name], journal.Record{ID: letter.Record.ID, Seq: letter.Record.Seq})
 			}
 			return true
 		})
@@ -124,8 +122,8 @@ func chooseDeadLetters(ctx context.Context, n *node.Node, refs []string) (map[st
 }
 
 // journalNames returns the wanted journals, each once, or all if none is named.
-func journalNames(ctx context.Context, n *node.Node, wanted []string) ([]string, error) {
-	known, err := journal.Names(ctx, n)
+func journalNames(ctx context.Context, core addon.Core, wanted []string) ([]string, error) {
+	known, err := journal.Names(ctx, core)
 	if err != nil {
 		return nil, fmt.Errorf("reading the list of journals: %w", err)
 	}
@@ -134,15 +132,15 @@ func journalNames(ctx context.Context, n *node.Node, wanted []string) ([]string,
 	}
 	for _, name := range wanted {
 		if !slices.Contains(known, name) {
-			return nil, fmt.Errorf("the namespace %s has no journal named %q; it has %q", n.Namespace(), name, known)
+			return nil, fmt.Errorf("the namespace %s has no journal named %q; it has %q", core.Namespace(), name, known)
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(wanted))), nil
 }
 
 // eachDeadLetter calls visit, oldest first, until it returns false.
-func eachDeadLetter(ctx context.Context, n *node.Node, name string, visit func(journal.DeadLetter) bool) error {
-	j := journal.OpenRedis(n, journal.Config{Name: name})
+func eachDeadLetter(ctx context.Context, core addon.Core, name string, visit func(journal.DeadLetter) bool) error {
+	j := journal.OpenRedis(core, journal.Config{Name: name})
 	for skip := 0; ; skip += deadLetterPage {
 		page, err := j.DeadLetters(ctx, skip, deadLetterPage)
 		if err != nil {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
 )
@@ -27,14 +27,14 @@ func newDeadLetterListCommand(s *settings) *cobra.Command {
 				return err
 			}
 			defer closeClient(client)
-			n := node.Of(client)
-			names, err := journalNames(cmd.Context(), n, wanted)
+			core := addon.Of(client)
+			names, err := journalNames(cmd.Context(), core, wanted)
 			if err != nil {
 				return err
 			}
-			report := deadLetterList{n.Namespace(), make([]deadLetterJournal, len(names))}
+			report := deadLetterList{core.Namespace(), make([]deadLetterJournal, len(names))}
 			for i, name := range names {
-				if report.Journals[i], err = readDeadLetters(cmd.Context(), n, name, limit, withValues); err != nil {
+				if report.Journals[i], err = readDeadLetters(cmd.Context(), core, name, limit, withValues); err != nil {
 					return err
 				}
 			}
@@ -78,24 +78,24 @@ type deadLetter struct {
 	Unreadable  string     `json:"unreadable,omitempty"`
 }
 
-func readDeadLetters(ctx context.Context, n *node.Node, name string, limit uint, withValues bool) (deadLetterJournal, error) {
-	status, err := journal.OpenRedis(n, journal.Config{Name: name}).Status(ctx)
+func readDeadLetters(ctx context.Context, core addon.Core, name string, limit uint, withValues bool) (deadLetterJournal, error) {
+	status, err := journal.OpenRedis(core, journal.Config{Name: name}).Status(ctx)
 	if err != nil {
 		return deadLetterJournal{}, fmt.Errorf("journal %s: %w", name, err)
 	}
 	j := deadLetterJournal{name, status.Pending, status.Oldest.Seconds(), status.Dead, []deadLetter{}}
-	err = eachDeadLetter(ctx, n, name, func(letter journal.DeadLetter) bool {
-		j.DeadLetters = append(j.DeadLetters, describeDeadLetter(n, name, letter, withValues))
+	err = eachDeadLetter(ctx, core, name, func(letter journal.DeadLetter) bool {
+		j.DeadLetters = append(j.DeadLetters, describeDeadLetter(core, name, letter, withValues))
 		return uint(len(j.DeadLetters)) != limit
 	})
 	return j, err
 }
 
 // describeDeadLetter names a letter that it cannot decrypt by its id in Redis.
-func describeDeadLetter(n *node.Node, name string, letter journal.DeadLetter, withValue bool) deadLetter {
-	d := deadLetter{Ref: letter.ID, Amount: letter.Amount, Seq: letter.Seq, Attempts: letter.Attempts, Died: letter.Died.UTC()}
-	d.Reason, _ = journal.OpenReason(n, letter.ID, letter.Reason) // the body's error says as much
-	body, err := journal.OpenBody(n, letter.ID, letter.Body)
+func describeDeadLetter(core addon.Core, name string, letter journal.DeadLetter, withValue bool) deadLetter {
+	d := deadLetter{Ref: letter.Record.ID, Amount: letter.Record.Amount, Seq: letter.Record.Seq, Attempts: letter.Record.Attempts, Died: letter.Died.UTC()}
+	d.Reason, _ = journal.OpenReason(core, letter.Record.ID, letter.Reason) // the body's error says as much
+	body, err := journal.OpenBody(core, letter.Record.ID, letter.Record.Body)
 	if err != nil {
 		d.Unreadable = err.Error() + "; check LARDER_ENCRYPTION_KEYS"
 		return d

@@ -64,14 +64,14 @@ func examine(ctx context.Context, s *settings, legacyTables []string) (doctorRep
 		return doctorReport{}, err
 	}
 	defer v.close()
-	patient := doctor.Patient{Redis: v.Namespace, LegacyTables: legacyTables}
+	patient := doctor.Patient{Redis: v.namespace, LegacyTables: legacyTables}
 	if s.databaseURL() != "" {
 		if patient.Postgres, err = s.openPool(ctx); err != nil {
 			return doctorReport{}, err
 		}
 		defer patient.Postgres.Close()
 	}
-	return doctorReport{Namespace: v.Name, Findings: doctor.Examine(ctx, patient)}, nil
+	return doctorReport{Namespace: v.namespace.Name, Findings: doctor.Examine(ctx, patient)}, nil
 }
 
 var statusLabels = map[doctor.Status]string{

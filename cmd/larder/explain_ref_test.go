@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -19,7 +19,7 @@ func TestInspectAndWatchSayWhatTrackedRefsMean(t *testing.T) {
 	a, url, ctx := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{}), postgres.NewDatabase(t), t.Context()
 	postgres.Get(t).Psql(t, url, "CREATE TABLE stock (id int)")
 	oid := strings.TrimSpace(postgres.Get(t).Psql(t, url, "SELECT 'stock'::regclass::oid"))
-	src, err := node.Of(a.client).Sources.Track("main", time.Hour)
+	src, err := addon.Of(a.client).Sources().Track("main", time.Hour)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -39,7 +39,7 @@ It changes nothing, and cannot see what processes hold in their own memory.`,
 			if in.visit, err = s.visit(); err != nil {
 				return err
 			}
-			defer in.close()
+			defer in.visit.close()
 			in.explainer = newRefExplainer(cmd.Context(), s)
 			defer in.explainer.close()
 			report, err := in.inspect(cmd.Context(), args[0])

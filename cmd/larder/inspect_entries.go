@@ -15,7 +15,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/envelope"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/observe/doctor"
@@ -73,7 +73,7 @@ type sourceReport struct {
 
 // An inspection looks at one Ref.
 type inspection struct {
-	*visit
+	visit     *visit
 	withValue bool
 	scanFor   time.Duration
 	explainer *refExplainer
@@ -84,22 +84,22 @@ type inspection struct {
 }
 
 func (in *inspection) inspect(ctx context.Context, text string) (inspectReport, error) {
-	r := inspectReport{Ref: text, Namespace: in.Name, Entries: []entryReport{}, Notes: []string{}}
-	in.hidden = in.hide(text)
-	head, err := in.requireLog(ctx) // before a long search
+	r := inspectReport{Ref: text, Namespace: in.visit.namespace.Name, Entries: []entryReport{}, Notes: []string{}}
+	in.hidden = in.visit.hide(text)
+	head, err := in.visit.requireLog(ctx) // before a long search
 	if err != nil {
 		return r, err
 	}
-	if mismatch := in.SecretMismatch(head); mismatch != "" && !ref.IsClear(text) {
+	if mismatch := in.visit.namespace.SecretMismatch(head); mismatch != "" && !ref.IsClear(text) {
 		return r, fmt.Errorf("%s\nthe Ref cannot be found without the application's secret", mismatch)
 	}
 	// The entries are read first, so that the log is at least as new as they are.
 	hashes, complete, err := in.readHashes(ctx)
 	if err == nil {
-		in.history, err = in.ReadHistory(ctx)
+		in.history, err = in.visit.namespace.ReadHistory(ctx)
 	}
 	if err != nil {
-		return r, in.explain(err)
+		return r, in.visit.explain(err)
 	}
 
 	r.Time, r.LogSince = doctor.Time(in.history.Head.Time), doctor.Time(in.history.Since)
@@ -131,7 +131,7 @@ func (in *inspection) readHashes(ctx context.Context) (hashes map[string]map[str
 	}
 	hashes = map[string]map[string]string{}
 	read := func(key string) error {
-		hash, err := in.Store.Redis().HGetAll(ctx, key).Result()
+		hash, err := in.visit.namespace.Store.Redis().HGetAll(ctx, key).Result()
 		if redis.HasErrorPrefix(err, "WRONGTYPE") {
 			hashes[key] = nil
 			return nil
@@ -141,10 +141,10 @@ func (in *inspection) readHashes(ctx context.Context) (hashes map[string]map[str
 		}
 		return err
 	}
-	if err := read(in.Store.EntryKey(in.hidden)); err != nil || len(hashes) > 0 {
+	if err := read(in.visit.namespace.Store.EntryKey(in.hidden)); err != nil || len(hashes) > 0 {
 		return hashes, true, err
 	}
-	variants, complete, err := in.Scan(ctx, doctor.Literal(in.Store.VariantKey(in.hidden, ""))+"*", maxVariants, in.scanFor)
+	variants, complete, err := in.visit.namespace.Scan(ctx, doctor.Literal(in.visit.namespace.Store.VariantKey(in.hidden, ""))+"*", maxVariants, in.scanFor)
 	if err != nil && !store.IsRefusal(err) {
 		return nil, false, err
 	}
@@ -161,7 +161,7 @@ func (in *inspection) describeHash(ctx context.Context, key string, hash map[str
 		return []entryReport{{Key: key, State: "unreadable", Reason: "the key is not a hash; the next read replaces it"}}
 	}
 	var variant string
-	escaped, isVariant := strings.CutPrefix(key, in.Store.VariantKey(in.hidden, ""))
+	escaped, isVariant := strings.CutPrefix(key, in.visit.namespace.Store.VariantKey(in.hidden, ""))
 	if isVariant {
 		variant, _ = url.PathUnescape(escaped) // the key itself is shown too
 	}
@@ -218,7 +218,7 @@ func (in *inspection) factsOf(e *envelope.Entry, at envelope.Place, size int) (*
 	if !in.withValue || e.NotFound {
 		return f, nil
 	}
-	sealer := node.Of(in.local).Sealer()
+	sealer := addon.Of(in.visit.local).Sealer()
 	if keyID == "" { // a sealer with keys would refuse it
 		if sealer, err = envelope.NewSealer(nil, 0); err != nil {
 			return nil, err
@@ -296,5 +296,5 @@ func (in *inspection) witnessed(ctx context.Context, h envelope.Header, isVarian
 	if isVariant {
 		refs = append(refs, in.hidden)
 	}
-	return len(refs) == 0 || in.Store.AskWitnesses(ctx, h.Epoch, h.Stamp, refs)
+	return len(refs) == 0 || in.visit.namespace.Store.AskWitnesses(ctx, h.Epoch, h.Stamp, refs)
 }

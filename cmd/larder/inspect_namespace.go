@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/envelope"
 	"github.com/larder-cache/larder/internal/observe/doctor"
 	"github.com/larder-cache/larder/internal/redis/connect"
@@ -19,8 +19,8 @@ const statusNoNamespace = 3
 // A visit is a namespace in Redis, opened without joining it. A larder.Client
 // would start an epoch where there is none, and so hide a mistyped namespace.
 type visit struct {
-	doctor.Namespace
-	local *larder.Client // has no Redis; it knows how ids are hidden and values sealed
+	namespace doctor.Namespace
+	local     *larder.Client // has no Redis; it knows how ids are hidden and values sealed
 }
 
 // visit opens no connection yet.
@@ -45,7 +45,7 @@ func (s *settings) visit() (*visit, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &visit{local: local, Namespace: doctor.Namespace{
+	return &visit{local: local, namespace: doctor.Namespace{
 		Name: config.Namespace, Where: target.String(), Secret: hider.Fingerprint(),
 		Store: store.New(store.Config{
 			Primary: target.Open(connect.Settings{Timeout: config.Timeout}), Owned: true,
@@ -56,15 +56,15 @@ func (s *settings) visit() (*visit, error) {
 
 func (v *visit) close() {
 	closeClient(v.local)
-	_ = v.Store.Close() // each command has reported its own outcome
+	_ = v.namespace.Store.Close() // each command has reported its own outcome
 }
 
 // hide returns a Ref as it appears in Redis.
-func (v *visit) hide(text string) string { return node.Of(v.local).HideRef(text) }
+func (v *visit) hide(text string) string { return addon.Of(v.local).Hider().HideRef(text) }
 
 // requireLog returns an error unless Redis answers and has the namespace's log.
 func (v *visit) requireLog(ctx context.Context) (store.Head, error) {
-	head, err := v.Store.Head(ctx)
+	head, err := v.namespace.Store.Head(ctx)
 	if err == nil && head.Epoch == 0 {
 		err = store.ErrNoLog
 	}
@@ -78,7 +78,7 @@ func (v *visit) explain(err error) error {
 		return nil
 	case errors.Is(err, store.ErrNoLog):
 		return &exitError{statusNoNamespace, fmt.Errorf("namespace %s has no log at %s, so nothing is cached in it\n"+
-			"check LARDER_NAMESPACE or --namespace; `larder doctor` lists the namespaces there", v.Name, v.Where)}
+			"check LARDER_NAMESPACE or --namespace; `larder doctor` lists the namespaces there", v.namespace.Name, v.namespace.Where)}
 	}
-	return fmt.Errorf("the Redis at %s failed: %s\n%s", v.Where, v.Cause(err), doctor.NextStep(err))
+	return fmt.Errorf("the Redis at %s failed: %s\n%s", v.namespace.Where, v.namespace.Cause(err), doctor.NextStep(err))
 }

@@ -97,7 +97,7 @@ func publishRefs(ctx context.Context, s *settings, refs []string, force bool) er
 	if err != nil {
 		return err
 	}
-	if mismatch := v.SecretMismatch(head); mismatch != "" && len(refs) > 0 {
+	if mismatch := v.namespace.SecretMismatch(head); mismatch != "" && len(refs) > 0 {
 		if !force {
 			return fmt.Errorf("%s\nnothing was invalidated; set the application's secret, or pass --force to clear every cache", mismatch)
 		}
@@ -109,7 +109,7 @@ func publishRefs(ctx context.Context, s *settings, refs []string, force bool) er
 	}
 	for len(hidden) > 0 {
 		first, rest := store.CutRecord(hidden)
-		if _, err := v.Store.Publish(ctx, first, nil, 0); err != nil {
+		if _, err := v.namespace.Store.Publish(ctx, first, nil, 0); err != nil {
 			return fmt.Errorf("%w\n%d of %s were invalidated; it is safe to run the command again",
 				v.explain(err), len(refs)-len(hidden), plural(len(refs), "Ref"))
 		}

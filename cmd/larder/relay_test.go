@@ -129,7 +129,7 @@ func TestRelayLeavesAFailoverToTheApplication(t *testing.T) {
 	client, _ := s.newPrices()
 	closeClient(client)
 	before := epoch()
-	s.redis.Client().HSet(t.Context(), "shop:{shop}:meta", "primaries", "one-that-has-failed")
+	s.redis.Client().HSet(t.Context(), "shop:{shop}:meta", "servers", ",one-that-has-failed,its-run,,0,0-16383")
 
 	startLarder(t, s.env, "relay").WaitForLine(relayRunning)
 	s.mustNumber("UPDATE products SET price = 1 WHERE id = 1 RETURNING price")

@@ -2,9 +2,9 @@ package main
 
 import (
 	"errors"
-	"os/exec"
-	"path/filepath"
 	"testing"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestAMistypedCommandLineFails(t *testing.T) {
@@ -16,13 +16,11 @@ func TestAMistypedCommandLineFails(t *testing.T) {
 func TestVersionComesFromTheLinkerOrTheModule(t *testing.T) {
 	runLarder(t, nil, "version").succeeds("larder version (devel)\n")
 
-	program := filepath.Join(t.TempDir(), "larder")
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-ldflags", "-s -w -X main.version=v1.2.3", "-o", program, ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	program := testserver.Build(t, ".", "-ldflags=-s -w -X main.version=v1.2.3")
 	for _, arg := range []string{"version", "--version"} {
-		if out, err := exec.Command(program, arg).Output(); err != nil || string(out) != "larder version v1.2.3\n" {
-			t.Errorf("larder %s printed %q, %v", arg, out, err)
+		p := testserver.StartProcess(t, nil, program, arg)
+		if status := p.Wait(); status != 0 || p.Stdout() != "larder version v1.2.3\n" {
+			t.Errorf("larder %s ended with %d after %q", arg, status, p.Output())
 		}
 	}
 }

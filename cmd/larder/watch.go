@@ -63,7 +63,7 @@ type watchEvent struct {
 }
 
 type watcher struct {
-	*visit
+	visit     *visit
 	out       io.Writer
 	asJSON    bool
 	explainer *refExplainer
@@ -75,15 +75,15 @@ type watcher struct {
 }
 
 func (w *watcher) run(ctx context.Context, since time.Duration) error {
-	head, err := w.Store.Head(ctx)
+	head, err := w.visit.namespace.Store.Head(ctx)
 	if err != nil {
-		return w.explain(err) // more likely a wrong setting than an outage
+		return w.visit.explain(err) // more likely a wrong setting than an outage
 	}
 	w.epoch, w.pos = head.Epoch, head.Pos
 	if since > 0 {
 		w.pos = max(min(head.Pos, head.Time-since.Microseconds()), 0)
 	}
-	about := fmt.Sprintf("watching namespace %s at %s", w.Name, w.Where)
+	about := fmt.Sprintf("watching namespace %s at %s", w.visit.namespace.Name, w.visit.namespace.Where)
 	if head.Epoch == 0 {
 		about += "; it has no log yet, so check its name if the application is running"
 	}
@@ -93,14 +93,14 @@ func (w *watcher) run(ctx context.Context, since time.Duration) error {
 		before := w.pos
 		err := w.catchUp(ctx)
 		if store.IsDenied(err) {
-			return w.explain(fmt.Errorf("reading the log needs scripts and xrange: %w", err))
+			return w.visit.explain(fmt.Errorf("reading the log needs scripts and xrange: %w", err))
 		}
 		if err == nil && woken && w.pos == before {
 			clock.Sleep(ctx, watchPause) // waiting on the stream does not work just now, so poll
 		}
 		if err == nil {
 			var records []store.Record
-			records, err = w.Store.Tail(ctx, w.pos, time.Second)
+			records, err = w.visit.namespace.Store.Tail(ctx, w.pos, time.Second)
 			if woken = len(records) > 0; store.IsRefusal(err) {
 				woken, err = true, nil
 			}
@@ -109,7 +109,7 @@ func (w *watcher) run(ctx context.Context, since time.Duration) error {
 			continue
 		}
 		if !w.down {
-			w.note(time.Now().UTC(), "down", "Redis has failed, and is being retried: "+w.Cause(err))
+			w.note(time.Now().UTC(), "down", "Redis has failed, and is being retried: "+w.visit.namespace.Cause(err))
 		}
 		w.down = true
 		clock.Sleep(ctx, watchPause)
@@ -118,7 +118,7 @@ func (w *watcher) run(ctx context.Context, since time.Duration) error {
 }
 
 func (w *watcher) catchUp(ctx context.Context) error {
-	head, err := w.Store.Head(ctx)
+	head, err := w.visit.namespace.Store.Head(ctx)
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (w *watcher) catchUp(ctx context.Context) error {
 		w.note(now, "epoch", "a new epoch has begun; every earlier entry is outdated")
 		w.epoch, w.pos = head.Epoch, 0
 	}
-	for step, err := range w.Walk(ctx, head, w.pos) {
+	for step, err := range w.visit.namespace.Walk(ctx, head, w.pos) {
 		if err != nil {
 			return err
 		}

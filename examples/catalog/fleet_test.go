@@ -118,13 +118,6 @@ func TestACartFollowsItsItemsAndTheirPrices(t *testing.T) {
 	f.agree("/products/3", `"in_stock":false`)
 }
 
-func TestADatabaseOfTheFirstReleaseKeepsItsProducts(t *testing.T) {
-	f := fleet{t: t, database: postgres.NewDatabase(t), redis: testserver.StartRedis(t)}
-	f.psql(`CREATE TABLE products (id bigint PRIMARY KEY, name text NOT NULL, category text NOT NULL, cents integer NOT NULL);
-		INSERT INTO products VALUES (3, 'Mate', 'tea', 700)`)
-	start(t, f.database, f.redis.URL()).ready().shows("/products/3", `"name":"Mate"`)
-}
-
 func TestInstancesAgreeWhileRedisIsDown(t *testing.T) {
 	f := startFleet(t)
 	f.agreeOnTea("530", "5.30", "4.77")

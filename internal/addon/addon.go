@@ -55,6 +55,13 @@ func (c Core) Sources() *source.Set { return c.node.Sources }
 // Sync is Client.Sync.
 func (c Core) Sync(ctx context.Context) error { return c.node.Follower.Sync(ctx) }
 
+// InvalidateHidden is Client.Invalidate for Refs that have been through the Hider, as
+// those read back from Redis have.
+func (c Core) InvalidateHidden(ctx context.Context, refs []string) error {
+	_, err := c.node.Publisher.Invalidate(ctx, refs, nil)
+	return err
+}
+
 // Owns reports whether s, which may be nil, is the scope of one of this client's loaders.
 func (c Core) Owns(s *scope.Scope) bool { return s != nil && s.Node == c.node }
 

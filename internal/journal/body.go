@@ -3,7 +3,7 @@ package journal
 import (
 	"errors"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
@@ -27,14 +27,14 @@ type Body struct {
 
 // Seal returns the stored form of b, which opens only as the record id of the
 // same namespace. An id starts with the name of its journal.
-func (b Body) Seal(n *node.Node, id string) ([]byte, error) {
+func (b Body) Seal(core addon.Core, id string) ([]byte, error) {
 	plain := append(ref.AppendList(nil, []string{string(b.Op), b.Key, b.Codec}), b.Value...)
-	return n.Sealer().Seal(nil, plain, binding(n, "body", id))
+	return core.Sealer().Seal(nil, plain, binding(core, "body", id))
 }
 
 // OpenBody reverses Seal. It accepts a body from before encryption was turned on.
-func OpenBody(n *node.Node, id string, sealed []byte) (Body, error) {
-	plain, err := n.Sealer().OpenAny(sealed, binding(n, "body", id))
+func OpenBody(core addon.Core, id string, sealed []byte) (Body, error) {
+	plain, err := core.Sealer().OpenAny(sealed, binding(core, "body", id))
 	if err != nil {
 		return Body{}, err
 	}
@@ -49,18 +49,18 @@ const maxReason = 1024
 
 // SealReason returns the stored form of why a record failed. It is sealed because
 // a database's errors quote the row.
-func SealReason(n *node.Node, id string, cause error) []byte {
+func SealReason(core addon.Core, id string, cause error) []byte {
 	text := cause.Error()
-	sealed, _ := n.Sealer().Seal(nil, []byte(text[:min(len(text), maxReason)]), binding(n, "reason", id)) // fails only on size
+	sealed, _ := core.Sealer().Seal(nil, []byte(text[:min(len(text), maxReason)]), binding(core, "reason", id)) // fails only on size
 	return sealed
 }
 
 // OpenReason reverses SealReason.
-func OpenReason(n *node.Node, id string, sealed []byte) (string, error) {
-	text, err := n.Sealer().OpenAny(sealed, binding(n, "reason", id))
+func OpenReason(core addon.Core, id string, sealed []byte) (string, error) {
+	text, err := core.Sealer().OpenAny(sealed, binding(core, "reason", id))
 	return string(text), err
 }
 
-func binding(n *node.Node, field, id string) []byte {
-	return ref.AppendList(nil, []string{"journal", n.Namespace(), field, id})
+func binding(core addon.Core, field, id string) []byte {
+	return ref.AppendList(nil, []string{"journal", core.Namespace(), field, id})
 }

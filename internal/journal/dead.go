@@ -9,7 +9,7 @@ import (
 
 // A DeadLetter is a sent part that is no longer retried.
 type DeadLetter struct {
-	Record
+	Record Record
 	Reason []byte // see OpenReason
 	Died   time.Time
 }
@@ -17,7 +17,7 @@ type DeadLetter struct {
 // DeadLetters returns up to count dead letters, oldest first, after skipping some.
 func (j *Redis) DeadLetters(ctx context.Context, skip, count int) ([]DeadLetter, error) {
 	page := redis.NewZSliceCmd(ctx, "zrange", j.keys[4], skip, skip+count-1, "withscores")
-	if err := process(ctx, j.node, page); err != nil {
+	if err := process(ctx, j.core, page); err != nil {
 		return nil, err
 	}
 	ids := make([]string, len(page.Val()))

@@ -17,7 +17,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 )
 
@@ -71,12 +71,12 @@ type Journal interface {
 	Status(ctx context.Context) (Status, error)
 }
 
-// Open returns a journal in the Node's Redis or, if it has none, in the process.
-func Open(n *node.Node, cfg Config) Journal {
-	if n.Store() == nil {
-		return openMemory(n, cfg)
+// Open returns a journal in the client's Redis or, if it has none, in the process.
+func Open(core addon.Core, cfg Config) Journal {
+	if core.Store() == nil {
+		return openMemory(core, cfg)
 	}
-	return OpenRedis(n, cfg)
+	return OpenRedis(core, cfg)
 }
 
 // A Part is one write, or several coalesced.
@@ -87,7 +87,7 @@ type Part struct {
 
 // A Record is a key's sent part.
 type Record struct {
-	ID string // the key's Ref, as node.HideRef returns it
+	ID string // the key's Ref, as the Hider returns it
 	Part
 	Seq      int64
 	Attempts int // claims so far
@@ -162,16 +162,16 @@ type Status struct {
 	Tick, OldestTick int64
 }
 
-// Statuses returns the Status of every journal in the Node's namespace, by name.
+// Statuses returns the Status of every journal in the client's namespace, by name.
 // It takes one round trip, and one more for each journal.
-func Statuses(ctx context.Context, n *node.Node) ([]Status, error) {
-	names, err := Names(ctx, n)
+func Statuses(ctx context.Context, core addon.Core) ([]Status, error) {
+	names, err := Names(ctx, core)
 	if err != nil {
 		return nil, err
 	}
 	statuses := make([]Status, len(names))
 	for i, name := range names {
-		if statuses[i], err = Open(n, Config{Name: name}).Status(ctx); err != nil {
+		if statuses[i], err = Open(core, Config{Name: name}).Status(ctx); err != nil {
 			return nil, fmt.Errorf("journal %s: %w", name, err)
 		}
 	}

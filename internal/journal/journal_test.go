@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/journal"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -28,11 +28,11 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func nodes(t *testing.T) (inRedis, inProcess *node.Node) {
-	open := func(url string) *node.Node {
+func cores(t *testing.T) (inRedis, inProcess addon.Core) {
+	open := func(url string) addon.Core {
 		client := must(larder.Open(url, larder.Config{Timeout: 5 * time.Second, Logger: slog.New(slog.DiscardHandler)}))
 		t.Cleanup(func() { _ = client.Close(context.Background()) })
-		return node.Of(client)
+		return addon.Of(client)
 	}
 	return open(testserver.StartRedis(t).URL()), open("")
 }
@@ -42,9 +42,9 @@ func want(size int, lease time.Duration) journal.Want {
 }
 
 func TestAFailureUnderAnExpiredLeaseChangesNothing(t *testing.T) {
-	inRedis, inProcess := nodes(t)
-	for _, n := range []*node.Node{inRedis, inProcess} {
-		j, ctx := journal.Open(n, journal.Config{Name: "c", Kind: journal.Counters, Limit: 1}), t.Context()
+	inRedis, inProcess := cores(t)
+	for _, core := range []addon.Core{inRedis, inProcess} {
+		j, ctx := journal.Open(core, journal.Config{Name: "c", Kind: journal.Counters, Limit: 1}), t.Context()
 		must(j.Append(ctx, "c:a", journal.Part{Body: []byte("b"), Amount: 5}))
 		late := must(j.Claim(ctx, want(1, time.Microsecond)))
 		var current journal.Batch
@@ -63,9 +63,9 @@ func TestAFailureUnderAnExpiredLeaseChangesNothing(t *testing.T) {
 }
 
 func TestLargeValuesEndABatchEarly(t *testing.T) {
-	inRedis, inProcess := nodes(t)
-	for _, n := range []*node.Node{inRedis, inProcess} {
-		j := journal.Open(n, journal.Config{Name: "c", Kind: journal.Values, Limit: 10})
+	inRedis, inProcess := cores(t)
+	for _, core := range []addon.Core{inRedis, inProcess} {
+		j := journal.Open(core, journal.Config{Name: "c", Kind: journal.Values, Limit: 10})
 		for _, id := range []string{"c:a", "c:b", "c:c"} {
 			must(j.Append(t.Context(), id, journal.Part{Body: make([]byte, 4<<20)}))
 		}
@@ -84,7 +84,7 @@ type twin struct {
 }
 
 func TestTheJournalInTheProcessBehavesAsTheOneInRedis(t *testing.T) {
-	inRedis, inProcess := nodes(t)
+	inRedis, inProcess := cores(t)
 	ctx, ids, runs := t.Context(), []string{"a", "b", "c"}, 0
 	rapid.Check(t, func(t *rapid.T) {
 		runs++

@@ -8,7 +8,7 @@ import (
 
 // An observation is the state of a journal after one script.
 type observation struct {
-	created int64 // tells one hash from the next; 0 if there is none, or an older release made it
+	created int64 // tells one hash from the next; 0 if there is none, or it was stored without that field
 	tick    int64
 	pending int64
 }

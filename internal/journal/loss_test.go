@@ -18,7 +18,7 @@ func TestALossIsToldFromALateReply(t *testing.T) {
 		"late":                          {busy, flushed, busy, false, flushed},
 		"late, from before it existed":  {none, busy, none, false, busy},
 		"late, from one that has gone":  {none, next, busy, true, next},
-		"made by the previous release":  {observation{0, 5, 1}, observation{0, 5, 1}, busy, false, busy},
+		"stored without created":        {observation{0, 5, 1}, observation{0, 5, 1}, busy, false, busy},
 		"late, from an idle one before": {none, next, flushed, false, next},
 	} {
 		d := lossDetector{last: c.last}

@@ -9,18 +9,18 @@ import (
 	"sync"
 	"time"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 )
 
-// memories are the journals of a Node without Redis.
+// memories are the journals of a client without Redis.
 type memories struct {
 	mu     sync.Mutex
 	byName map[string]*memory
 }
 
-func memoriesOf(n *node.Node) *memories {
+func memoriesOf(core addon.Core) *memories {
 	type key struct{}
-	return node.Shared(n, key{}, func() *memories { return &memories{byName: map[string]*memory{}} })
+	return addon.Shared(core, key{}, func() *memories { return &memories{byName: map[string]*memory{}} })
 }
 
 func (all *memories) names() []string {
@@ -29,13 +29,13 @@ func (all *memories) names() []string {
 	return slices.Sorted(maps.Keys(all.byName))
 }
 
-func openMemory(n *node.Node, cfg Config) *memory {
-	all := memoriesOf(n)
+func openMemory(core addon.Core, cfg Config) *memory {
+	all := memoriesOf(core)
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.byName[cfg.Name] == nil {
 		all.byName[cfg.Name] = &memory{
-			node: n, cfg: cfg, offset: time.Now().UnixMicro() - int64(n.Clock.Now())/1000,
+			core: core, cfg: cfg, offset: time.Now().UnixMicro() - int64(core.Now())/1000,
 			records: map[string]*record{}, ages: newQueue(), ready: newQueue(), due: newQueue(),
 		}
 	}
@@ -44,9 +44,9 @@ func openMemory(n *node.Node, cfg Config) *memory {
 
 // memory is a Journal in the process. It does what the scripts in lua do.
 type memory struct {
-	node   *node.Node
+	core   addon.Core
 	cfg    Config
-	offset int64 // from the Node's clock to Unix time, so that ticks go up across restarts
+	offset int64 // from the client's clock to Unix time, so that ticks go up across restarts
 
 	mu               sync.Mutex // protects what follows
 	records          map[string]*record
@@ -63,16 +63,16 @@ type record struct {
 	dead                        bool
 }
 
-func (m *memory) now() int64 { return m.offset + int64(m.node.Clock.Now())/1000 }
+func (m *memory) now() int64 { return m.offset + int64(m.core.Now())/1000 }
 
 func (m *memory) tick() int64 {
 	m.last = max(m.last+1, m.now())
 	return m.last
 }
 
-// Append fails once the Node is closed, and during a simulated outage.
+// Append fails once the client is closed, and during a simulated outage.
 func (m *memory) Append(ctx context.Context, id string, write Part) (int, error) {
-	if err := m.node.Sync(ctx); err != nil {
+	if err := m.core.Sync(ctx); err != nil {
 		return 0, err
 	}
 	m.mu.Lock()
@@ -119,11 +119,11 @@ func (m *memory) Read(ctx context.Context, ids []string) (Snapshot, error) {
 			s.Keys[i] = r.Unflushed
 		}
 	}
-	return s, m.node.Sync(ctx)
+	return s, m.core.Sync(ctx)
 }
 
 func (m *memory) Claim(ctx context.Context, want Want) (Batch, error) {
-	if err := m.node.Sync(ctx); err != nil {
+	if err := m.core.Sync(ctx); err != nil {
 		return Batch{}, err
 	}
 	m.mu.Lock()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/coherence/node"
 )
 
 // refusals start the replies by which Redis turns a script away, or our own scripts
@@ -32,7 +32,7 @@ func provesNoChange(err error) bool {
 		return slices.ContainsFunc(refusals, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 	}
 	op, _ := errors.AsType[*net.OpError](err)
-	return op != nil && op.Op == "dial" || errors.Is(err, node.ErrClosed)
+	return op != nil && op.Op == "dial" || errors.Is(err, addon.ErrClosed)
 }
 
 const (
@@ -44,7 +44,7 @@ const (
 // is moving. Some of the five keys never exist, so Redis refuses every script from
 // the start of a migration to its end.
 func (j *Redis) pastMigration(ctx context.Context, send func() (*redis.Cmd, error)) (*redis.Cmd, error) {
-	_, cluster := j.node.Store().Redis().(*redis.ClusterClient)
+	_, cluster := j.core.Store().Redis().(*redis.ClusterClient)
 	for deadline := time.Now().Add(migrationWait); ; {
 		cmd, err := send()
 		moving := cluster && err != nil &&

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
@@ -25,7 +25,7 @@ const format = "1"
 //
 // The set <namespace>:{<namespace>}:journals has the names.
 type Redis struct {
-	node *node.Node
+	core addon.Core
 	cfg  Config
 	keys []string
 
@@ -36,10 +36,10 @@ type Redis struct {
 	losses lossDetector
 }
 
-// OpenRedis is Open for a Node that has a Redis. It sends nothing.
-func OpenRedis(n *node.Node, cfg Config) *Redis {
-	key := Key(n.Namespace(), cfg.Name)
-	return &Redis{node: n, cfg: cfg, keys: []string{key, key + ":ages", key + ":ready", key + ":due", key + ":dead"}}
+// OpenRedis is Open for a client that has a Redis. It sends nothing.
+func OpenRedis(core addon.Core, cfg Config) *Redis {
+	key := Key(core.Namespace(), cfg.Name)
+	return &Redis{core: core, cfg: cfg, keys: []string{key, key + ":ages", key + ":ready", key + ":due", key + ":dead"}}
 }
 
 // Key returns the key of a journal's records, with which its other keys start.
@@ -51,12 +51,12 @@ func Key(namespace, name string) string {
 func NamesKey(namespace string) string { return namespace + ":{" + namespace + "}:journals" }
 
 // Names returns the names of the namespace's journals, sorted.
-func Names(ctx context.Context, n *node.Node) ([]string, error) {
-	if n.Store() == nil {
-		return memoriesOf(n).names(), nil
+func Names(ctx context.Context, core addon.Core) ([]string, error) {
+	if core.Store() == nil {
+		return memoriesOf(core).names(), nil
 	}
-	members := redis.NewStringSliceCmd(ctx, "smembers", NamesKey(n.Namespace()))
-	if err := process(ctx, n, members); err != nil {
+	members := redis.NewStringSliceCmd(ctx, "smembers", NamesKey(core.Namespace()))
+	if err := process(ctx, core, members); err != nil {
 		return nil, err
 	}
 	names := slices.DeleteFunc(members.Val(), func(name string) bool { return ref.CheckName(name) != nil })
@@ -64,13 +64,13 @@ func Names(ctx context.Context, n *node.Node) ([]string, error) {
 	return names, nil
 }
 
-func process(ctx context.Context, n *node.Node, cmd redis.Cmder) error {
-	return n.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error { return rdb.Process(ctx, cmd) })
+func process(ctx context.Context, core addon.Core, cmd redis.Cmder) error {
+	return core.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error { return rdb.Process(ctx, cmd) })
 }
 
 // list adds the journal to Names. If that fails, the next Claim tries again.
 func (j *Redis) list(ctx context.Context) {
-	j.listed.Store(process(ctx, j.node, redis.NewIntCmd(ctx, "sadd", NamesKey(j.node.Namespace()), j.cfg.Name)) == nil)
+	j.listed.Store(process(ctx, j.core, redis.NewIntCmd(ctx, "sadd", NamesKey(j.core.Namespace()), j.cfg.Name)) == nil)
 }
 
 // Append implements Journal. Once sent it outlives ctx, so that a cancelled request
@@ -111,7 +111,7 @@ func (j *Redis) fields(ctx context.Context, ids []string, letters string, own ..
 		}
 	}
 	cmd := redis.NewSliceCmd(ctx, words...)
-	if err := process(ctx, j.node, cmd); err != nil {
+	if err := process(ctx, j.core, cmd); err != nil {
 		return nil, err
 	}
 	r := &row{rest: cmd.Val()}

@@ -39,7 +39,7 @@ var errUnreplicated = errors.New("too few replicas confirmed it")
 // With errUnreplicated the reply can be read.
 func (j *Redis) run(ctx context.Context, s *store.Script, replicas int, args ...any) (*redis.Cmd, error) {
 	cmd := s.Call(j.keys, args...)
-	return cmd.Cmd, j.node.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error { return j.send(ctx, rdb, cmd, replicas) })
+	return cmd.Cmd, j.core.Call(ctx, func(ctx context.Context, rdb redis.UniversalClient) error { return j.send(ctx, rdb, cmd, replicas) })
 }
 
 func (j *Redis) send(ctx context.Context, rdb redis.UniversalClient, cmd store.ScriptCall, replicas int) error {

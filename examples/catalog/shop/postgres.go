@@ -2,7 +2,6 @@ package shop
 
 import (
 	"context"
-	_ "embed" // for the upgrade
 	"errors"
 	"time"
 
@@ -13,8 +12,8 @@ import (
 	"github.com/larder-cache/larder/larderpg"
 )
 
-//go:embed upgrade.sql
-var upgrade string
+// Instances that start together would collide in spite of IF NOT EXISTS.
+const lockSchema = "SELECT pg_advisory_xact_lock(hashtext('catalog schema'));"
 
 // pgx's own message quotes the URL, and cannot find the password in a bad one.
 var errBadURL = errors.New("the database URL is not valid; write postgres://user:password@host:5432/name, with the password percent-encoded")
@@ -28,7 +27,7 @@ func SetUpPostgres(ctx context.Context, url string, products int) error {
 	}
 	db := NewDB(stdlib.OpenDB(*config))
 	defer db.Close()
-	return db.setUp(ctx, upgrade+schema, products)
+	return db.setUp(ctx, lockSchema+schema, products)
 }
 
 // OpenPostgres returns a DB whose queries Larder tracks. Nothing else in the shop

@@ -56,7 +56,7 @@ for _, id in ipairs(ids) do
     end
     taken, bytes = taken + 1, bytes - #body
   else
-    removeSent(id) -- Redis has evicted the hash, and an older release has made a new one
+    removeSent(id) -- the sets list a record that the hash lacks, which only an eviction explains
     lost = lost + 1
   end
 end

@@ -16,7 +16,7 @@ const unflushedFor = 5 * time.Minute
 const journalCheck = "writebehind.backlog"
 
 // journalNames, like checkJournal, reads the keys that journal.Redis describes.
-// Opening a journal would take a Node, and a Node writes.
+// Opening a journal would take a Client, and a Client writes.
 func (e *exam) journalNames(ctx context.Context) ([]string, error) {
 	names, err := e.Redis.Store.Redis().SMembers(ctx, journal.NamesKey(e.Redis.Name)).Result()
 	slices.Sort(names)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/writebehind"
@@ -43,9 +44,9 @@ func NewReader(c *larder.Client, cfg Config) (*Reader, error) {
 	if cfg.Timeout = cmp.Or(cfg.Timeout, 2*time.Second); cfg.Timeout < time.Millisecond {
 		return nil, fmt.Errorf("Config.Timeout is %v; the least is 1ms", cfg.Timeout)
 	}
-	n := node.Of(c)
+	core := addon.Of(c)
 	r := &Reader{
-		Namespace: n.Namespace(), client: c, log: n.Logger(), timeout: cfg.Timeout,
+		Namespace: core.Namespace(), client: c, log: core.Logger(), timeout: cfg.Timeout,
 		Metrics: slices.Concat(clientTable.metrics, hitTable.metrics, cacheTable.metrics, trackerTable.metrics, queryTable.metrics, writerTable.metrics,
 			sourceTable.metrics, outboxTable.metrics, journalTable.metrics),
 	}

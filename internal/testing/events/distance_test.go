@@ -22,7 +22,7 @@ func (f *fleet) traffic(members []*member, readsPerSecond int, d time.Duration) 
 	defer calls.Wait()
 	for step := range int(d / tick) {
 		for i := range readsPerSecond / int(time.Second/tick) {
-			cache, id := members[i%len(members)].Caches[service.Item], int(zipf.Uint64())
+			cache, id := members[i%len(members)].caches[service.Item], int(zipf.Uint64())
 			calls.Go(func() {
 				if _, err := cache.Get(f.tb.Context(), id); err != nil {
 					f.tb.Error(err)
@@ -31,7 +31,7 @@ func (f *fleet) traffic(members []*member, readsPerSecond int, d time.Duration) 
 		}
 		if step%5 == 0 {
 			// Each change is of another item, so how many loads are needed does not depend on timing.
-			cache, id := members[changes%len(members)].Caches[service.Item], changes
+			cache, id := members[changes%len(members)].caches[service.Item], changes
 			changes++
 			f.source.Commit(service.Key(service.Item, id))
 			calls.Go(func() { _ = cache.Invalidate(f.tb.Context(), id) }) // one that fails is retried

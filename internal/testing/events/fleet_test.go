@@ -52,25 +52,24 @@ func (f *fleet) entryKey(cache string, id int) string {
 	return f.namespace + ":" + service.Key(cache, id)
 }
 
-// A member is one process of a fleet, or a Client that stands for one.
+// A member is a Client that stands for one process of a fleet.
 type member struct {
-	*fleet
-	do func(service.Request) service.Reply
-
-	// These are nil for a member in another process.
-	*service.Service
-	log *logBook
+	tb     testing.TB
+	fleet  *fleet
+	client *larder.Client
+	caches map[string]*larder.Cache[int, int]
+	log    *logBook
 }
 
-// open starts a member in this process, whether or not it can use Redis.
+// open starts a member, whether or not it can use Redis.
 func (f *fleet) open(url string) *member {
-	m, cfg := &member{fleet: f, log: new(logBook)}, f.cfg
-	cfg.Namespace, cfg.Logger = f.namespace, slog.New(slog.NewTextHandler(m.log, nil))
+	log, cfg := new(logBook), f.cfg
+	cfg.Namespace, cfg.Logger = f.namespace, slog.New(slog.NewTextHandler(log, nil))
 	client, err := larder.Open(url, cfg)
 	must(f.tb, err)
-	m.Service, err = service.New(client, &f.source, f.localEntries)
+	s, err := service.New(client, &f.source, f.localEntries)
 	must(f.tb, err)
-	m.do = func(r service.Request) service.Reply { return m.Do(f.tb.Context(), r) }
+	m := &member{tb: f.tb, fleet: f, client: client, caches: s.Caches, log: log}
 	f.tb.Cleanup(m.close)
 	return m
 }
@@ -86,28 +85,26 @@ func (f *fleet) join() *member {
 func (m *member) close() {
 	ctx, cancel := context.WithTimeout(context.Background(), patient.Timeout)
 	defer cancel()
-	_ = m.Client.Close(ctx) // a test may end with Redis gone
+	_ = m.client.Close(ctx) // a test may end with Redis gone
 	if lines := m.log.take(); m.tb.Failed() && len(lines) > 0 {
 		m.tb.Logf("a member's log begins:\n%s", strings.Join(lines[:min(len(lines), 5)], ""))
 	}
 }
 
-func (m *member) ask(r service.Request) service.Reply {
-	m.tb.Helper()
-	reply := m.do(r)
-	if reply.Err != "" {
-		m.tb.Fatalf("%s: %s", r.Op, reply.Err)
-	}
-	return reply
-}
-
 // sync waits until m has applied the log and uses Redis.
 func (m *member) sync() {
 	m.tb.Helper()
-	testserver.Eventually(m.tb, "a member to use Redis", func() bool { return m.do(service.Request{Op: service.Sync}).Err == "" })
+	testserver.Eventually(m.tb, "a member to use Redis", func() bool {
+		return m.client.Sync(m.tb.Context()) == nil && !m.client.Stats().BreakerOpen
+	})
 }
 
-func (m *member) loads() int { return int(m.do(service.Request{}).Loads) }
+func (m *member) loads() (n int) {
+	for _, cache := range m.caches {
+		n += int(cache.Stats().Loads)
+	}
+	return n
+}
 
 // read fails the test unless each cache has the current value of each id. It
 // returns the number of loads that took.
@@ -115,10 +112,14 @@ func (m *member) read(ids []int, caches ...string) (loads int) {
 	m.tb.Helper()
 	before := m.loads()
 	for _, cache := range caches {
-		values := m.ask(service.Request{Op: service.Read, Cache: cache, IDs: ids}).Values
-		for _, id := range ids {
-			if got, ok := values[id]; !ok || got != m.source.Value(cache, id) {
-				m.tb.Fatalf("%s is %d (found: %t); want %d", service.Key(cache, id), got, ok, m.source.Value(cache, id))
+		for batch := range slices.Chunk(ids, 100) {
+			values, err := m.caches[cache].GetMany(m.tb.Context(), batch)
+			must(m.tb, err)
+			for _, id := range batch {
+				want := m.fleet.source.Value(cache, id)
+				if got, ok := values[id]; !ok || got != want {
+					m.tb.Fatalf("%s is %d (found: %t); want %d", service.Key(cache, id), got, ok, want)
+				}
 			}
 		}
 	}
@@ -130,7 +131,7 @@ func readAll(caches []string, members ...*member) (loads int) {
 	for _, m := range members {
 		m.tb.Helper()
 		m.sync()
-		loads += m.read(m.ids, caches...)
+		loads += m.read(m.fleet.ids, caches...)
 	}
 	return loads
 }
@@ -138,8 +139,17 @@ func readAll(caches []string, members ...*member) (loads int) {
 // change commits and invalidates refs.
 func (m *member) change(refs ...string) {
 	m.tb.Helper()
-	m.source.Commit(refs...)
-	m.ask(service.Request{Op: service.Invalidate, Refs: refs})
+	m.fleet.source.Commit(refs...)
+	m.invalidate(refs)
+}
+
+func (m *member) invalidate(texts []string) {
+	m.tb.Helper()
+	refs := make([]larder.Ref, len(texts))
+	for i, text := range texts {
+		must(m.tb, refs[i].UnmarshalText([]byte(text)))
+	}
+	must(m.tb, m.client.Invalidate(m.tb.Context(), refs...))
 }
 
 var unrelatedRefs atomic.Int64
@@ -155,7 +165,7 @@ func (m *member) flood(n int) {
 		for i := range refs {
 			refs[i] = fmt.Sprintf("%s%036d", []string{"other:", "#else:"}[i%2], unrelatedRefs.Add(1))
 		}
-		m.ask(service.Request{Op: service.Invalidate, Refs: refs})
+		m.invalidate(refs)
 	}
 }
 

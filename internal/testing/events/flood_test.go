@@ -1,9 +1,10 @@
 package events
 
 import (
+	"context"
 	"testing"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/testing/events/service"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -15,7 +16,7 @@ func TestUnrelatedInvalidationsLeaveEntriesInRedis(t *testing.T) {
 	f := newFleet(t, server.URL(), size(200, 3000))
 	writer, running := f.join(), f.join()
 	readAll(allCaches, writer)
-	node.Of(writer.Client).Witnesses.Flush(t.Context())
+	addon.Of(writer.client).Simulator().FlushWitnesses(t.Context())
 	memory, held := server.InfoInt("memory", "used_memory"), server.Client().DBSize(t.Context()).Val()
 
 	// A process remembers 262,144 Refs at most. Some entries change before it forgets, and some after.
@@ -37,6 +38,34 @@ func TestUnrelatedInvalidationsLeaveEntriesInRedis(t *testing.T) {
 	outcome{english.Sprintf("%d unrelated invalidations, then a new process", unrelated), 3 * len(f.ids), 60, readAll(allCaches, f.join()), onePercent}.judge(t)
 	if loads := readAll(allCaches, running); loads > onePercent {
 		t.Errorf("a process that had followed them all made %d loads", loads)
+	}
+}
+
+// A member that starts after the log has lost a record has no mark for it.
+func TestEveryKindOfChangeHoldsBeyondTheFloor(t *testing.T) {
+	server := testserver.StartRedis(t)
+	f := newFleet(t, server.URL(), 30)
+	storer, changer := f.join(), f.join()
+	write := func() {
+		f.source.Commit(service.Key(service.Item, 0))
+		_, err := changer.caches[service.Item].Write(t.Context(), 0, func(context.Context) (int, error) {
+			return f.source.Value(service.Item, 0), nil
+		})
+		must(t, err)
+	}
+	for _, change := range []func(){
+		func() { changer.change(itemKeys(f.ids[:10])...) },
+		func() { changer.change(tags(f.ids[:10])...) },
+		func() { changer.change(service.Clear(service.Tagged)) },
+		write,
+	} {
+		readAll(allCaches, storer)
+		change()
+		storer.flood(1)
+		changer.sync()
+		do(t, server, "xtrim", f.logKey(), "maxlen", 0)
+		storer.flood(1)
+		readAll(allCaches, f.join())
 	}
 }
 

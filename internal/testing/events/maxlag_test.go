@@ -19,7 +19,7 @@ func TestACacheWithALongerMaxLagRidesOutAnOutage(t *testing.T) {
 	f.cfg = larder.Config{Timeout: patient.Timeout}
 	m := f.open(link.URL())
 	add := func(m *member, name string, load func(context.Context, int) (int, error)) *larder.Cache[int, int] {
-		cache, err := larder.New(m.Client, name, load, larder.Options[int, int]{TTL: time.Hour, MaxLag: 5 * time.Minute, MaxEntries: 2 * len(f.ids)})
+		cache, err := larder.New(m.client, name, load, larder.Options[int, int]{TTL: time.Hour, MaxLag: 5 * time.Minute, MaxEntries: 2 * len(f.ids)})
 		must(t, err)
 		return cache
 	}
@@ -31,7 +31,7 @@ func TestACacheWithALongerMaxLagRidesOutAnOutage(t *testing.T) {
 	}
 	// Items stand for prices, and keep the client's 1 s. An offer reads one, and a shelf reads the catalog.
 	catalog := add(m, "catalog", func(_ context.Context, id int) (int, error) { return f.source.Value("catalog", id), nil })
-	shelves, offers := add(m, "shelf", catalog.Get), add(m, "offer", m.Caches[service.Item].Get)
+	shelves, offers := add(m, "shelf", catalog.Get), add(m, "offer", m.caches[service.Item].Get)
 	m.sync()
 	_, err := catalog.GetMany(t.Context(), f.ids)
 	must(t, err)
@@ -39,7 +39,7 @@ func TestACacheWithALongerMaxLagRidesOutAnOutage(t *testing.T) {
 	get(offers, 0, 0)
 
 	// This offer comes from Redis, so its bound has to come with it.
-	get(add(writer, "offer", writer.Caches[service.Item].Get), 1, 0)
+	get(add(writer, "offer", writer.caches[service.Item].Get), 1, 0)
 	if get(offers, 1, 0); offers.Stats().RedisHits != 1 {
 		t.Fatalf("the offer did not come from Redis: %+v", offers.Stats())
 	}
@@ -49,7 +49,7 @@ func TestACacheWithALongerMaxLagRidesOutAnOutage(t *testing.T) {
 	time.Sleep(time.Second)
 	get(offers, 0, 1)
 	get(offers, 1, 1)
-	get(m.Caches[service.Item], 0, 1)
+	get(m.caches[service.Item], 0, 1)
 
 	outage := size(2*time.Second, 30*time.Second)
 	for began := time.Now(); time.Since(began) < outage; time.Sleep(100 * time.Millisecond) {

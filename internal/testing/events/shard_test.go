@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/testing/events/service"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -68,14 +68,14 @@ func TestAShardWithoutTheLogCostsOnlyItsOwnEntries(t *testing.T) {
 			outcome{event: "One of three shards is " + how.name + " for longer than `MaxLag`", entries: len(f.ids), loads: loads}.judge(t)
 
 			f.source.Commit(service.Key(service.Item, s.on[0]))
-			_ = writer.Caches[service.Item].Invalidate(t.Context(), s.on[0]) // it may be left pending
+			_ = writer.caches[service.Item].Invalidate(t.Context(), s.on[0]) // it may be left pending
 			writer.read(s.on[:2], service.Item)
 			if loads := writer.read(s.off, service.Item); loads > 0 {
 				t.Errorf("%d loads of entries on other shards, after an invalidation and a read on the %s one", loads, how.name)
 			}
 			for _, m := range members {
 				testserver.Eventually(t, "the invalidation to reach every process", func() bool {
-					value, err := m.Caches[service.Item].Get(t.Context(), s.on[0])
+					value, err := m.caches[service.Item].Get(t.Context(), s.on[0])
 					return err == nil && value == 1
 				})
 			}
@@ -155,7 +155,7 @@ func awaitEveryShard(members []*member) {
 	for _, m := range members {
 		testserver.Eventually(m.tb, "a member to use every shard", func() bool {
 			m.sync()
-			return node.Of(m.Client).Store().Topology().Unhealthy() == 0
+			return addon.Of(m.client).Store().Topology().Unhealthy() == 0
 		})
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // blobs adds a cache of values that have size bytes and do not compress.
 func (m *member) blobs(size int) *larder.Cache[int, []byte] {
-	cache, err := larder.New(m.Client, "blob", func(_ context.Context, id int) ([]byte, error) {
+	cache, err := larder.New(m.client, "blob", func(_ context.Context, id int) ([]byte, error) {
 		value := make([]byte, size)
 		_, err := rand.NewChaCha8([32]byte{byte(id)}).Read(value)
 		return value, err
@@ -38,7 +38,7 @@ func TestASlowLoginCausesNoLoad(t *testing.T) {
 			return "", "secret", nil
 		}}
 		m := f.join()
-		_, err := m.Caches[service.Item].GetMany(t.Context(), f.ids)
+		_, err := m.caches[service.Item].GetMany(t.Context(), f.ids)
 		must(t, err)
 		return outcome{event: "Each login takes 150 ms", entries: len(f.ids), loads: m.loads()}
 	})
@@ -72,7 +72,7 @@ func TestValuesThatTakeLongToArriveAreNotLoadedAgain(t *testing.T) {
 			var other sync.WaitGroup
 			other.Go(func() {
 				for _, id := range f.ids {
-					if _, err := m.Caches[service.Item].Get(t.Context(), id); err != nil {
+					if _, err := m.caches[service.Item].Get(t.Context(), id); err != nil {
 						t.Error(err)
 					}
 				}

@@ -35,7 +35,6 @@ type fleet struct {
 // A member is a place in the fleet, which a new process takes after a kill.
 type member struct {
 	part    part
-	program string // if it is not this test binary
 	lives   int
 	process *testserver.Process
 	links   []*testserver.Proxy // one to each server; none if it connects directly
@@ -43,11 +42,11 @@ type member struct {
 
 // startFleet starts four workers and, unless they are tracked, a relay. The first two use
 // larder.Open and the others borrow a client. Untracked, the second of each pair has
-// no local tier for quiet entries, and runs the program released if that is given.
+// no local tier for quiet entries.
 //
 // Sentinel and Cluster tell clients where to connect, so there only a borrowed
 // client, with its own dialer, can be led through proxies.
-func startFleet(t *testing.T, s servers, workers role, released string, seed uint64) *fleet {
+func startFleet(t *testing.T, s servers, workers role, seed uint64) *fleet {
 	f := &fleet{servers: s, t: t, dir: t.TempDir(), rng: rand.New(rand.NewPCG(seed, 1))}
 	database, replicated := "", s.failover != nil
 	if workers == trackedRole {
@@ -78,7 +77,7 @@ func startFleet(t *testing.T, s servers, workers role, released string, seed uin
 			m.part.Database, m.part.Stream = f.db.admit(name)
 			m.part.CommitLag, m.part.WriteWait = f.db.commitLag, i%2 == 1
 		} else if i%2 == 1 {
-			m.program, m.part.QuietTier = released, larder.RedisOnly
+			m.part.QuietTier = larder.RedisOnly
 		}
 		f.workers = append(f.workers, m)
 	}
@@ -94,7 +93,7 @@ func startFleet(t *testing.T, s servers, workers role, released string, seed uin
 	for _, m := range f.members() {
 		m.process.WaitForLine(progressPrefix)
 	}
-	f.judgeLoads = workers != asideRole && released == ""
+	f.judgeLoads = workers != asideRole
 	f.settle(now())
 	return f
 }
@@ -110,11 +109,7 @@ func (f *fleet) start(m *member) {
 	p.History = filepath.Join(f.dir, p.Name)
 	text, err := json.Marshal(p)
 	must(f.t, err)
-	if env := []string{partVariable + "=" + string(text), "GORACE=halt_on_error=1 atexit_sleep_ms=0"}; m.program == "" {
-		m.process = testserver.StartSelf(f.t, env)
-	} else {
-		m.process = testserver.StartProcess(f.t, env, m.program)
-	}
+	m.process = testserver.StartSelf(f.t, []string{partVariable + "=" + string(text)})
 	f.started = append(f.started, m.process)
 	if p.Role != relayRole {
 		f.histories = append(f.histories, p.History)

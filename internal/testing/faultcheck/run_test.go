@@ -13,14 +13,12 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/testing/faultcheck"
-	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var (
 	soakFlag     = flag.Bool("soak", false, "run TestSoak")
 	seedFlag     = flag.Uint64("seed", 0, "seed of the faults and the workload; 0 picks one")
 	topologyFlag = flag.String("topology", "single,sentinel,cluster,postgres", "the topologies of TestSoak")
-	mixedFlag    = flag.Bool("mixed", false, "run half of TestSoak's workers on the last release")
 	forFlag      = flag.Duration("for", 0, "the least time that TestSoak spends on each topology")
 	faultsFlag   = flag.String("faults", "", "inject only the faults whose names match this regular expression")
 	scaleFlag    = flag.Float64("scale", 1, "multiplies the reads and faults of TestSoak")
@@ -79,7 +77,6 @@ func (f *fleet) take(s step) []faultcheck.Fault {
 type trial struct {
 	topology string
 	workers  role
-	released string // a test binary of the last release, for half of the workers
 	seed     uint64
 	faults   []fault // nil means all that the topology allows
 
@@ -101,7 +98,7 @@ func (tr trial) run(t *testing.T) (*faultcheck.Report, []faultcheck.Fault) {
 	if start == nil {
 		t.Fatalf("no topology %q; there are %q", tr.topology, slices.Sorted(maps.Keys(topologies)))
 	}
-	f := startFleet(t, start(t), tr.workers, tr.released, tr.seed)
+	f := startFleet(t, start(t), tr.workers, tr.seed)
 	if tr.faults == nil {
 		tr.faults = faultsFor(f.servers)
 	}
@@ -178,14 +175,6 @@ func TestNoTrackedReadBreaksAPromiseUnderFaults(t *testing.T) {
 	must(t, report.Err(least))
 }
 
-// The released workers are those of that commit's own checker.
-func TestNoReadBreaksAPromiseInAFleetOfTwoReleases(t *testing.T) {
-	least := faultcheck.Traffic{Reads: 10_000, LocalHits: 5000, RedisHits: 200, Changes: 100, Faults: 17}
-	released := testserver.BuildReleasedTest(t, "internal/checker")
-	report, _ := trial{topology: "single", workers: larderRole, released: released, seed: chooseSeed(t), least: least, patience: 2 * time.Minute}.run(t)
-	must(t, report.Err(least))
-}
-
 func TestCacheAsideWithPubSubIsCaught(t *testing.T) {
 	least := faultcheck.Traffic{Reads: 10_000, LocalHits: 5000, Changes: 100, Faults: 4}
 	report, _ := trial{topology: "single", workers: asideRole, seed: chooseSeed(t), faults: linkFaults[:2], least: least, patience: time.Minute}.run(t)
@@ -222,20 +211,16 @@ func TestSoak(t *testing.T) {
 	seed, names := chooseSeed(t), strings.Split(*topologyFlag, ",")
 	share := func(total float64) int64 { return int64(total**scaleFlag)/int64(len(names)) + 1 }
 	least := faultcheck.Traffic{Reads: share(10e6), LocalHits: share(5e6), RedisHits: share(100e3), Changes: share(10e3), Faults: share(200)}
-	var released string
-	if *mixedFlag {
-		released = testserver.BuildReleasedTest(t, "internal/checker")
-	}
 	var total faultcheck.Traffic
 	kinds, broken := map[string]int{}, 0
 	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			tr := trial{
-				topology: name, workers: larderRole, released: released, seed: seed,
+				topology: name, workers: larderRole, seed: seed,
 				least: least, patience: time.Minute + time.Duration(*scaleFlag*float64(15*time.Minute)), lasts: *forFlag,
 			}
 			if name == "postgres" {
-				tr.topology, tr.workers, tr.released, tr.faults = "single", trackedRole, "", trackedFaults
+				tr.topology, tr.workers, tr.faults = "single", trackedRole, trackedFaults
 			}
 			report, faults := tr.run(t)
 			total, broken = sum(total, report.Traffic), broken+report.Broken

@@ -62,6 +62,8 @@ func spawn(tb testing.TB, cmd *exec.Cmd, fatal syscall.Signal) *Process {
 	p.stdout.next, p.stderr.next = &p.both, &p.both
 	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
 	cmd.WaitDelay = 5 * time.Second // a grandchild may keep the pipes open
+	// Without this, a child with the race detector sleeps for a second as it exits.
+	cmd.Env = append(cmd.Environ(), "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	if cmd.SysProcAttr == nil {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}

@@ -2,7 +2,6 @@ package service
 
 import (
 	"fmt"
-	"maps"
 	"sync"
 )
 
@@ -41,20 +40,6 @@ func (s *Source) Commit(refs ...string) {
 	for _, ref := range refs {
 		s.versions[ref]++
 	}
-}
-
-// Versions returns a copy of the versions.
-func (s *Source) Versions() map[string]int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.versions)
-}
-
-// Restore replaces the versions with those that another Source returned.
-func (s *Source) Restore(versions map[string]int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.versions = versions
 }
 
 // Value returns what an entry would be if it were loaded now.
