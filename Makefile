@@ -1,17 +1,22 @@
 MODULES  := $(patsubst %/go.mod,%,$(wildcard ./go.mod examples/go.mod bench/go.mod))
 FUZZTIME ?= 30s
 
-LINT_VERSION := v2.12.2
-LINT         := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_DIR     := $(CURDIR)/.tools/golangci-lint-$(LINT_VERSION)
 
 # Tests start real servers, so only two packages run at a time. Vetting is left to lint.
 GOTEST := go test -race -vet=off -p 2 -timeout 20m
+
+# Without this, each program with the race detector sleeps for a second as it exits.
+export GORACE ?= atexit_sleep_ms=0
 
 # in-modules runs a command in every module, and fails at the end if any run did.
 in-modules = @status=0; for module in $(MODULES); do \
 	echo "==> $$module: $(1)"; (cd $$module && $(1)) || status=1; done; exit $$status
 
-.PHONY: build test test-deps test-servers lint demo demo-postgres events soak model fuzz bench bench-shop api dist
+INSTALL := @scripts/install-test-deps
+
+.PHONY: build test test-short test-deps test-servers lint demo demo-postgres events soak model fuzz bench bench-shop dist
 
 build:
 	$(call in-modules,go build -o /dev/null ./...)
@@ -22,8 +27,12 @@ test: test-deps
 	$(call in-modules,$(GOTEST) -skip $(FAULT_RUNS) ./...)
 	$(GOTEST) -run $(FAULT_RUNS) ./internal/testing/faultcheck
 
+# The quick tier: no race detector, and no test that takes more than a second or two.
+test-short: test-deps
+	$(call in-modules,go test -short -vet=off ./...)
+
 test-deps:
-	@scripts/install-test-deps
+	$(INSTALL) redis postgresql pgbouncer chromium promtool cc
 
 # The main tests again, on the newest servers that are supported. For others:
 # make test-servers POSTGRESQL=postgresql=16 REDIS=valkey-server
@@ -33,31 +42,33 @@ SERVER_PACKAGES ?= . ./larderpg ./lock ./outbox ./writebehind ./internal/testing
 test-servers: test-deps
 	scripts/with-servers $(POSTGRESQL) $(REDIS) $(GOTEST) -count 1 $(SERVER_PACKAGES)
 
-lint: $(LINT)
-	$(call in-modules,'$(CURDIR)/$(LINT)' run --allow-serial-runners --config '$(CURDIR)/.golangci.yml' ./...)
-
-$(LINT):
-	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+lint:
+	@test -x '$(LINT_DIR)/bin/golangci-lint' || scripts/install-linter $(LINT_VERSION) '$(LINT_DIR)'
+	$(call in-modules,'$(LINT_DIR)/bin/golangci-lint' run --allow-serial-runners --config '$(CURDIR)/.golangci.yml' ./...)
 
 demo:
 	cd examples && go run ./catalog/demo
 
 # Two instances of the shop on a PostgreSQL and a Redis that it starts.
-demo-postgres: test-deps
+demo-postgres:
+	$(INSTALL) redis postgresql
 	cd examples && go run ./catalog/demo-postgres
 
 # Prints the manual's table of events and loads. For some rows: make events EVENTS='Backup|Shard'.
 EVENTS ?= .
-events: test-deps
-	cd internal/testing/events && go test -full -timeout 20m -run '$(EVENTS)' -skip 'Release|Noticed'
+events:
+	$(INSTALL) redis
+	cd internal/testing/events && go test -full -timeout 20m -run '$(EVENTS)' -skip Noticed
 
-soak: test-deps
+soak:
+	$(INSTALL) redis postgresql
 	go test ./internal/testing/faultcheck -run TestSoak -soak -timeout 60m -v $(SOAKFLAGS)
 	go test ./internal/testing/sqlcheck -soak -plant -timeout 60m -v
 	scripts/with-servers $(POSTGRESQL) $(REDIS) go test ./internal/testing/sqlcheck -soak -timeout 60m -v
 
 # Checks the protocol's spin models, with every guard and without each.
-model: test-deps
+model:
+	$(INSTALL) spin cc
 	@scripts/model
 
 fuzz:
@@ -65,17 +76,13 @@ fuzz:
 
 # For one row: make bench BENCHFLAGS='-run redis-64'. -h lists the flags.
 bench:
-	@scripts/install-test-deps bench
+	$(INSTALL) redis postgresql
 	cd bench && go run . $(BENCHFLAGS)
 
 # Replays the trace of the shop on each kind of cache.
 bench-shop:
-	@scripts/install-test-deps bench
+	$(INSTALL) redis postgresql pgpool
 	cd bench && go run ./shop $(BENCHFLAGS)
-
-# Adds new exported names and flags to the listings in api/.
-api:
-	go test ./internal/testing/doccheck ./cmd/larder -run Listing -extend-listing
 
 dist:
 	@scripts/dist
