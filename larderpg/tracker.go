@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/postgres/pgfollow"
@@ -44,7 +45,7 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 	if t.config, err = config.resolve(databaseURL); err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	if t.follower, err = pgfollow.Open(ctx, node.Of(client), t.config); err != nil {
+	if t.follower, err = pgfollow.Open(ctx, addon.Of(client), t.config); err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
 	t.tracer = newTracer(node.Of(client), t.follower, t.config.Name, t.config.Conn.Copy())

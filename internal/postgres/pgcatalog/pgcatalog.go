@@ -1,213 +1,118 @@
-// Package pgcatalog notices changes of schema, for which the WAL stream has no
-// message, by comparing readings of PostgreSQL's catalogs.
+// Package pgcatalog notices changes of schema, and says which entries they can affect.
+//
+// What changed always comes from comparing two readings of PostgreSQL's catalogs (sql.go,
+// compare.go). A reading takes longer with every table and column, so one is made only on
+// a sign of a change (glance.go):
+//
+//   - The event trigger, where there is one, has written a message to the WAL.
+//   - The server has told this session that a relation has changed (tripwire.go).
+//   - The hash of the small catalogs differs: those of roles and, without the trigger, those
+//     of functions, types and the like, and the list of relations.
+//
+// Invariant: the signs are noted before the reading that they stand for. So a change is
+// either in that reading or leaves a sign for the next glance. A false sign costs a reading
+// and ends nothing, which is why it does no harm that any role can write the trigger's message.
+//
+// Temporary objects are in no reading and leave no sign.
 package pgcatalog
 
 import (
 	"context"
-	"maps"
-	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/larder-cache/larder/internal/postgres/pginstall"
 )
 
-// partsSQL gives the catalog rows that make up each object. A row's version is
-// its xmin where it has one, which also shows a change that was made and undone.
-const partsSQL = `
-	WITH publication AS (SELECT tableoid, oid, xmin FROM pg_publication WHERE pubname = '` + pginstall.Publication + `'),
-	published AS (SELECT prrelid, xmin FROM pg_publication_rel WHERE prpubid IN (SELECT oid FROM publication)),
-	temporary AS (SELECT oid FROM pg_namespace WHERE nspname ~ '^pg_(toast_)?temp_'),
-	relations (oid, version) AS (
-	    -- TRUNCATE and REFRESH rewrite this row, which is no change for what is not followed.
-	    SELECT oid, CASE WHEN relkind IN ('r', 'm') AND oid NOT IN (SELECT prrelid FROM published)
-	                     THEN ROW(relname, relnamespace, relowner, relacl, relrowsecurity)::text ELSE xmin::text END
-	      FROM pg_class WHERE oid >= 16384 AND ` + isRelation + `
-	    UNION ALL SELECT attrelid, xmin::text FROM pg_attribute WHERE attrelid >= 16384 AND attnum > 0
-	    UNION ALL SELECT ev_class, xmin::text FROM pg_rewrite WHERE ev_class >= 16384
-	    UNION ALL SELECT polrelid, xmin::text FROM pg_policy
-	    UNION ALL SELECT inhrelid, xmin::text FROM pg_inherits
-	    UNION ALL SELECT inhparent, xmin::text FROM pg_inherits
-	    UNION ALL SELECT indrelid, xmin::text FROM pg_index WHERE indrelid >= 16384 AND indisunique
-	    UNION ALL SELECT prrelid, xmin::text FROM published),
-	parts (catalog, oid, version) AS (
-	    SELECT 'pg_class'::regclass::oid, oid, version FROM relations
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM publication
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_namespace WHERE oid NOT IN (SELECT oid FROM temporary)
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_proc WHERE oid >= 16384 AND pronamespace NOT IN (SELECT oid FROM temporary)
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_type WHERE oid >= 16384 AND typtype IN ('d', 'e', 'r')
-	    UNION ALL SELECT 'pg_type'::regclass, enumtypid, xmin::text FROM pg_enum
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_operator WHERE oid >= 16384
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_cast WHERE oid >= 16384
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_collation WHERE oid >= 16384
-	    UNION ALL SELECT tableoid, oid, xmin::text FROM pg_ts_dict
-	    UNION ALL SELECT tableoid, mapcfg, xmin::text FROM pg_ts_config_map
-	    UNION ALL SELECT 'pg_authid'::regclass, oid, ROW(rolname, rolsuper, rolinherit, rolbypassrls)::text FROM pg_roles
-	    UNION ALL SELECT 'pg_authid'::regclass, member, xmin::text FROM pg_auth_members)`
-
-const isRelation = "relkind IN ('r', 'p', 'v', 'm', 'f', 'c') AND relpersistence <> 't'"
-
-const hashSQL = "(sum(hashtextextended(version, oid::int8)) % 9223372036854775807)::int8"
-
-// nestedSQL selects the relations whose rows are the values of a column or of another type.
-const nestedSQL = `
-	SELECT r.typrelid FROM pg_type r, unnest(ARRAY[r.oid, r.typarray]) used
-	 WHERE r.typrelid >= 16384 AND used IN (
-	       SELECT refobjid FROM pg_depend WHERE refclassid = 'pg_type'::regclass AND deptype = 'n'
-	          AND classid IN ('pg_class'::regclass, 'pg_type'::regclass))`
-
-const objectsSQL = partsSQL + `
-	SELECT o.catalog, o.oid, o.hash, coalesce(c.relname, ''), concat(c.relnamespace, c.relname),
-	       c.oid IS NOT NULL AND c.oid IN (` + pginstall.FollowedSQL + `),
-	       o.catalog IN ('pg_operator'::regclass, 'pg_cast'::regclass) OR o.catalog = 'pg_proc'::regclass AND
-	           EXISTS (SELECT FROM pg_proc p JOIN pg_proc q USING (proname) WHERE p.oid = o.oid AND q.oid <> o.oid),
-	       coalesce(c.relkind = 'c' OR c.oid IN (` + nestedSQL + `), false)
-	  FROM (SELECT catalog, oid, ` + hashSQL + ` FROM parts GROUP BY 1, 2) o (catalog, oid, hash)
-	  LEFT JOIN pg_class c ON o.catalog = 'pg_class'::regclass AND c.oid = o.oid AND ` + isRelation + `
-	 WHERE o.catalog <> 'pg_class'::regclass OR c.oid IS NOT NULL`
-
-const writersSQL = `
-	SELECT relation, array_agg(virtualtransaction) FROM pg_locks
-	 WHERE relation = ANY ($1) AND mode = 'RowExclusiveLock' AND granted
-	   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-	 GROUP BY 1`
-
-type objectID struct{ catalog, oid uint32 }
-
-type object struct {
-	hash      int64
-	relation  string // its name, if it is one
-	place     string // its schema and name
-	followed  bool
-	overloads bool // by existing, it can change what earlier SQL means
-	isType    bool // its columns shape values that other relations and functions give
-}
-
-// A Change is the difference between two readings.
-type Change struct {
-	Any       bool     // plans may be out of date
-	Relations []uint32 // entries that read these are
-	All       bool     // any entry may be
-}
-
-// A Watcher remembers the last reading. The zero Watcher has made none.
+// A Watcher remembers the last reading. The zero Watcher has made none, and its first call
+// must be Look. Every call must be given the same connection.
 type Watcher struct {
-	hash     int64 // of all parts, those of temporary tables and indexes too
-	objects  map[objectID]object
-	followed map[uint32]bool
+	objects  reading
+	hash     int64 // of the objects' parts, and of other publications'
+	lastLook time.Time
+	writers  writers
 
-	// writers has the transactions that were writing a table when it was first seen
-	// in the publication. What they wrote before it was added is never streamed.
-	writers map[uint32][]string
+	tripwire   tripwire
+	signs      signs
+	suspect    bool // the signs may not stand for all of the last reading
+	lastCommit time.Time
+
+	triggers     string // as signs.triggers, when last read
+	triggersSeen int64  // a transaction id from after they were first read so
+	announced    bool
+
+	used      map[uint32]bool
+	usedNames *usedNames // nil until it has been worked out for this reading
 }
+
+var hashSQL = hashOf(objectParts + " UNION ALL " + otherPublicationParts)
 
 // Look reads the catalogs and returns what has changed. On the first reading, nothing has.
-func (w *Watcher) Look(ctx context.Context, conn *pgx.Conn) (Change, error) {
+func (w *Watcher) Look(ctx context.Context, conn *pgx.Conn) (change Change, err error) {
+	w.suspect, w.lastLook = true, time.Now()
+	if err := w.noteSigns(ctx, conn); err != nil {
+		return change, err
+	}
 	var hash int64
-	if err := conn.QueryRow(ctx, partsSQL+" SELECT "+hashSQL+" FROM parts").Scan(&hash); err != nil || hash == w.hash {
-		return Change{}, err
+	if err := conn.QueryRow(ctx, hashSQL).Scan(&hash); err != nil {
+		return change, err
 	}
-	objects := make(map[objectID]object, len(w.objects))
-	var id objectID
-	var o object
-	rows, _ := conn.Query(ctx, objectsSQL) // ForEachRow returns the error
-	if _, err := pgx.ForEachRow(rows, []any{&id.catalog, &id.oid, &o.hash, &o.relation, &o.place, &o.followed, &o.overloads, &o.isType}, func() error {
-		objects[id] = o
-		return nil
-	}); err != nil {
-		return Change{}, err
-	}
-	var change Change
-	if w.objects != nil {
-		change = compare(w.objects, objects)
-	}
-	followed := map[uint32]bool{}
-	var added []uint32
-	for id, o := range objects {
-		if o.followed {
-			followed[id.oid] = true
-			if !w.followed[id.oid] || w.objects[id].hash != o.hash { // it may have been taken out and put back
-				added = append(added, id.oid)
-			}
+	if hash != w.hash {
+		next, err := read(ctx, conn)
+		if err != nil {
+			return change, err
 		}
+		if err := w.noteWriters(ctx, conn, next); err != nil {
+			return change, err
+		}
+		if w.objects != nil {
+			change = compare(w.objects, next)
+		}
+		w.hash, w.objects, w.usedNames = hash, next, nil
 	}
-	writers, err := readWriters(ctx, conn, added)
-	if err != nil {
-		return Change{}, err
-	}
-	for oid, open := range w.writers {
-		writers[oid] = append(writers[oid], open...)
-	}
-	w.hash, w.objects, w.followed, w.writers = hash, objects, followed, writers
+	w.suspect = w.hasUnwatched()
 	return change, nil
 }
 
-func compare(before, after map[objectID]object) (c Change) {
-	newNames := map[string]bool{}
-	for id, now := range after {
-		if was, existed := before[id]; !existed || was.hash != now.hash {
-			c.Any, c.All = true, c.All || !existed && now.overloads
-		}
-		if before[id].place != now.place {
-			newNames[now.relation] = true // it may hide a namesake further along a search_path
-		}
+func (w *Watcher) noteSigns(ctx context.Context, conn *pgx.Conn) (err error) {
+	if w.signs, err = w.readSigns(ctx, conn, new(pgx.Batch)); err != nil {
+		return err
 	}
-	for id, was := range before {
-		now, exists := after[id]
-		switch changed := !exists || was.hash != now.hash; {
-		case changed && (was.relation == "" || was.isType):
-			c.All = true
-		case changed || was.relation != "" && newNames[was.relation]:
-			c.Relations = append(c.Relations, id.oid)
-		}
+	var relations []uint32
+	if err := conn.QueryRow(ctx, "SELECT ARRAY("+ownRelationsSQL+" ORDER BY 1)").Scan(&relations); err != nil {
+		return err
 	}
-	c.Any = c.Any || c.All || c.Relations != nil
-	return c
+	return w.tripwire.set(ctx, conn, relations)
 }
 
-func readWriters(ctx context.Context, conn *pgx.Conn, tables []uint32) (map[uint32][]string, error) {
-	writers := map[uint32][]string{}
-	if len(tables) == 0 {
-		return writers, nil
+// hasUnwatched reports whether a relation was created between the setting of the tripwire and the reading.
+func (w *Watcher) hasUnwatched() bool {
+	for id := range w.objects {
+		if id.kind == relation && !w.tripwire.watches(id.oid) {
+			return true
+		}
 	}
-	var oid uint32
-	var open []string
-	rows, _ := conn.Query(ctx, writersSQL, tables) // ForEachRow returns the error
-	_, err := pgx.ForEachRow(rows, []any{&oid, &open}, func() error {
-		writers[oid] = slices.Clone(open)
+	return false
+}
+
+func read(ctx context.Context, conn *pgx.Conn) (reading, error) {
+	objects := reading{}
+	var id objectID
+	var o object
+	fields := []any{
+		&id.kind, &id.oid, &o.hash, &o.name, &o.schema, &o.related,
+		&o.builtInName, &o.grants, &o.followed, &o.isType, &o.open, &o.attached, &o.implied,
+	}
+	rows, _ := conn.Query(ctx, objectsSQL) // ForEachRow returns the error
+	_, err := pgx.ForEachRow(rows, fields, func() error {
+		objects[id] = o
+		o = object{}
 		return nil
 	})
-	return writers, err
+	return objects, err
 }
 
-// Settle forgets the writers that have ended, and reports whether a table can now be trusted.
-func (w *Watcher) Settle(ctx context.Context, conn *pgx.Conn) (settled bool, err error) {
-	now, err := readWriters(ctx, conn, slices.Collect(maps.Keys(w.writers)))
-	if err != nil {
-		return false, err
-	}
-	for oid, open := range w.writers {
-		if !slices.ContainsFunc(open, func(tx string) bool { return slices.Contains(now[oid], tx) }) {
-			delete(w.writers, oid)
-			settled = true
-		}
-	}
-	return settled, nil
-}
-
-// Trust forgets all writers, for a reading that an earlier Watcher had settled.
-func (w *Watcher) Trust() { clear(w.writers) }
-
-// Refusal says why a table's changes cannot be relied on to arrive, or returns "".
-func (w *Watcher) Refusal(table uint32) string {
-	switch {
-	case !w.followed[table]:
-		return "the table is not followed; `larder postgres status` says why"
-	case w.writers[table] != nil:
-		return "a transaction that was writing the table when following began is still open"
-	}
-	return ""
-}
+// Version changes with the catalogs, also where no entry is affected, as by another publication.
+func (w *Watcher) Version() int64 { return w.hash }
 
 // Digest identifies the reading. Watchers that have read the same schema agree on it.
 func (w *Watcher) Digest() (digest int64, settled bool) {

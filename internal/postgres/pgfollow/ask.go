@@ -10,8 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/larder-cache/larder/internal/clock"
 )
 
@@ -22,16 +20,16 @@ var errDisconnected = errors.New("there is no connection to PostgreSQL")
 
 // An exchange is one request, which concurrent callers share, and its answer.
 type exchange struct {
-	request
-	began  clock.Time
-	done   chan struct{}
-	answer *answer // nil if the request must be sent again
+	request request
+	began   clock.Time
+	done    chan struct{}
+	answer  *answer // nil if the request must be sent again
 }
 
 // open starts to wait for an answer. The caller holds mu.
 func (s *session) open() *exchange {
-	e := &exchange{request: request{ID: rand.Text()[:16]}, began: s.node.Clock.Now(), done: make(chan struct{})}
-	s.waiting[e.ID] = e
+	e := &exchange{request: request{ID: rand.Text()[:16]}, began: s.follower.core.Now(), done: make(chan struct{})}
+	s.waiting[e.request.ID] = e
 	return e
 }
 
@@ -54,7 +52,7 @@ func (s *session) finish(id string, a *answer) {
 // expire ends waits that no leader will answer. The caller holds mu.
 func (s *session) expire(now clock.Time) {
 	for id, e := range s.waiting {
-		if now.Sub(e.began) > s.maxBehind() {
+		if now.Sub(e.began) > s.follower.maxBehind() {
 			s.finish(id, nil)
 		}
 	}
@@ -72,10 +70,11 @@ func (s *session) enqueue(r request) *exchange {
 		*unsent = s.open()
 	}
 	e := *unsent
-	e.Look, e.List = r.Look, e.List || r.List
+	merged := &e.request
+	merged.Look, merged.List, merged.Wrote = r.Look, merged.List || r.List, merged.Wrote || r.Wrote
 	for _, shape := range r.Shapes {
-		if !slices.ContainsFunc(e.Shapes, func(other []byte) bool { return bytes.Equal(other, shape) }) {
-			e.Shapes = append(e.Shapes, shape)
+		if !slices.ContainsFunc(merged.Shapes, func(other []byte) bool { return bytes.Equal(other, shape) }) {
+			merged.Shapes = append(merged.Shapes, shape)
 		}
 	}
 	signal(s.toSend)
@@ -93,7 +92,7 @@ func signal(ch chan<- struct{}) {
 const emitSQL = "SELECT pg_logical_emit_message(true, $1, $2::text)"
 
 // send writes requests to the WAL.
-func (s *session) send(ctx context.Context, conn *pgx.Conn) error {
+func (s *session) send(ctx context.Context, conn *connection) error {
 	for {
 		select {
 		case <-s.toSend:
@@ -112,7 +111,7 @@ func (s *session) send(ctx context.Context, conn *pgx.Conn) error {
 				continue
 			}
 			text, _ := json.Marshal(e.request) // strings cannot fail
-			if err := s.exec(ctx, conn, emitSQL, s.group, string(text)); err != nil {
+			if err := conn.exec(ctx, emitSQL, s.follower.group, string(text)); err != nil {
 				return fmt.Errorf("writing a request to the WAL: %w", err)
 			}
 		}
@@ -122,7 +121,8 @@ func (s *session) send(ctx context.Context, conn *pgx.Conn) error {
 // ask returns once this process has heard the Refs of every commit before the call.
 func (s *session) ask(ctx context.Context, r request) (*answer, error) {
 	for {
-		if a, err := s.wait(ctx, s.enqueue(r)); a != nil || err != nil {
+		a, err := s.wait(ctx, s.enqueue(r))
+		if a != nil || err != nil {
 			return a, err
 		}
 	}
@@ -143,9 +143,9 @@ func (s *session) wait(ctx context.Context, e *exchange) (*answer, error) {
 // call, changes of schema included. It waits out an outage for as long as ctx lets it.
 func (f *Follower) Sync(ctx context.Context) error {
 	f.src.EndUnfollowed()
-	for called := f.node.Clock.Now(); f.running.Err() == nil; {
+	for called := f.core.Now(); f.running.Err() == nil; {
 		if s := f.session.Load(); s != nil {
-			start := f.node.Clock.Now()
+			start := f.core.Now()
 			if _, err := s.ask(ctx, request{Look: true}); err == nil {
 				s.heardUntil(start)
 				// Under RequireRedis the answer is not enough: the log may lack Refs from before the session.
@@ -180,7 +180,8 @@ func (f *Follower) withProblem(err error) error {
 }
 
 // Wrote is called when a commit of this process has returned. Afterwards the process
-// serves nothing that the commit changed. schema says that it may have changed the schema.
+// serves nothing that the commit changed, even where another session had just moved the rows
+// to another table. schema says that the commit itself may have changed the schema.
 func (f *Follower) Wrote(ctx context.Context, schema bool) {
 	if f.cfg.NoWriteWait || f.running.Err() != nil {
 		return
@@ -194,12 +195,12 @@ func (f *Follower) Wrote(ctx context.Context, schema bool) {
 		// Distrust costs more loads than the wait costs time, so a caller that has gone waits too.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeWait)
 		defer cancel()
-		if _, err := s.ask(ctx, request{Look: schema}); err == nil {
+		if _, err := s.ask(ctx, request{Look: schema, Wrote: true}); err == nil {
 			return
 		}
-		f.gaveUp.Store(int64(f.node.Clock.Now()))
+		f.gaveUp.Store(int64(f.core.Now()))
 	}
 	f.lateCommits.Add(1)
-	f.lastLateCommit.Store(int64(f.node.Clock.Now()))
+	f.lastLateCommit.Store(int64(f.core.Now()))
 	f.src.Distrust()
 }

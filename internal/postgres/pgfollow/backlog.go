@@ -21,18 +21,18 @@ const (
 // The log gets no watermark while it has any.
 type backlog struct {
 	src       *source.Source
-	clock     *clock.Clock
+	now       func() clock.Time
 	refs      map[string]clock.Time // when each was last kept
 	position  source.Position       // of the latest record
 	inherited bool                  // position is the last leader's
 	pruned    uint64                // the epoch whose past has been dropped from refs
 }
 
-func newBacklog(src *source.Source, c *clock.Clock, last ledger, gap bool) backlog {
-	b := backlog{src: src, clock: c, refs: map[string]clock.Time{}}
+func newBacklog(src *source.Source, now func() clock.Time, last ledger, gap bool) backlog {
+	b := backlog{src: src, now: now, refs: map[string]clock.Time{}}
 	switch {
 	case gap || !src.HasLog():
-	case last.Behind:
+	case last.progress.Behind:
 		b.keep(src.All())
 	default:
 		b.position, b.inherited = last.position, true
@@ -44,7 +44,7 @@ func newBacklog(src *source.Source, c *clock.Clock, last ledger, gap bool) backl
 func (b *backlog) behind() bool { return len(b.refs) > 0 }
 
 func (b *backlog) keep(refs ...string) {
-	now := b.clock.Now()
+	now := b.now()
 	if slices.Contains(refs, b.src.All()) || len(b.refs)+len(refs) > maxBacklog {
 		b.refs = map[string]clock.Time{b.src.All(): now}
 		return
@@ -82,7 +82,8 @@ func (b *backlog) retry(ctx context.Context) {
 	}
 	var refs []string
 	for ref := range b.refs {
-		if refs = append(refs, ref); len(refs) == retrySize {
+		refs = append(refs, ref)
+		if len(refs) == retrySize {
 			break
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -251,7 +250,7 @@ func outliveRedis(t *testing.T, fail func(*testserver.Redis)) {
 	leader, p := w.pair(Config{})
 	leader.warm()
 	fail(w.redis)
-	w.eventually("the last probe to be older than MaxLag", func() bool { return node.Of(p.client).SyncAge() > 2*time.Second })
+	w.eventually("the last probe to be older than MaxLag", func() bool { return p.client.Stats().SyncAge > 2*time.Second })
 	for id := range 5 {
 		w.exec("UPDATE items SET n = n + 1 WHERE id = $1", id)
 		p.reloads(1)
@@ -337,7 +336,7 @@ func TestAShapeThatNoOneAsksForExpires(t *testing.T) {
 	p.warm()
 	p.ownerLoads("SELECT")
 	for range 26 {
-		node.Of(p.client).Clock.Advance(time.Hour)
+		p.core().Simulator().Advance(time.Hour)
 		p.sync()
 		p.ownerLoads("UPDATE items SET n = n + 1 WHERE id = 0")
 	}
@@ -402,7 +401,7 @@ func TestAStandbyRenewsItsCopyWithNoSlotToSpare(t *testing.T) {
 func TestOnlyTheWinnerOfTheStandbysLockOpensASender(t *testing.T) {
 	w := sharedWorld(t)
 	leader := w.synced(Config{})
-	holder := w.begin("SELECT pg_advisory_xact_lock(hashtextextended('" + leader.f.group + roleStandby + "', 0))")
+	holder := w.begin("SELECT pg_advisory_xact_lock(hashtextextended('" + leader.f.group + standbyLock + "', 0))")
 	p := w.synced(Config{})
 	sender := p.proxy.Hold(testserver.Contains("replication\x00database"))
 	for range 2 {

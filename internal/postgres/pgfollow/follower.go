@@ -4,15 +4,18 @@
 // The processes of a namespace that track one database are a group. All their
 // coordination goes through PostgreSQL, so it works without Redis:
 //
-//   - Every process listens for the leader's messages, reads its beat, and sends
-//     it requests (session.go, ask.go, register.go).
-//   - One holds the standby's advisory lock, and a copy of the leader's temporary
-//     slot. Only it may take the leader's lock (elect.go, slot.go).
-//   - The leader reads the stream (stream.go), watches the catalog and the end of
-//     the WAL (watch.go), and publishes what they find (lead.go, backlog.go).
+//   - Every process has a session. In it, it listens for the leader's messages and reads its
+//     beat (listen.go, census.go), and sends it requests (ask.go, register.go).
+//   - One is the standby: a candidate that holds the standby's advisory lock, and a copy of
+//     the leader's temporary slot. Only it may take the leader's lock (elect.go, slot.go).
+//   - During its term the leader runs a stream, which reads the slot (stream.go, decode.go),
+//     a watcher, which follows the catalogs and the end of the WAL (watch.go), and a publisher,
+//     which sends out what they put in the inbox (inbox.go, lead.go, backlog.go, notify.go).
 //
-// A leader that cannot go on exactly where the last one stopped ends every entry.
-// That is a gap.
+// All of it serves one invariant: a process's watermark passes a commit only once the process
+// has applied the commit's Refs for every registered shape. Whatever fails, the watermark stops,
+// and entries stop being served CommitLag later. A leader that cannot go on exactly where the
+// last one stopped ends every entry. That is a gap.
 package pgfollow
 
 import (
@@ -29,8 +32,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/coherence/source"
 )
 
@@ -45,6 +48,9 @@ type Config struct {
 
 	// Patience is how long a connection may be silent, in either direction. Zero is 10 s.
 	Patience time.Duration
+
+	// QueueShare is how full the server's queue of notifications may be for Larder to add to it. Zero is a quarter.
+	QueueShare float64
 }
 
 const (
@@ -63,7 +69,7 @@ var ErrClosed = errors.New("the tracker is closed")
 // A Follower is one process's place in a group. It is safe for concurrent use.
 type Follower struct {
 	cfg       Config
-	node      *node.Node
+	core      addon.Core
 	src       *source.Source
 	log       *slog.Logger
 	group     string // names the channel, the locks, the slots and the sessions
@@ -93,11 +99,12 @@ type Follower struct {
 }
 
 // Open joins the group. It fails if the database is set up wrongly, and goes on if it is down.
-func Open(ctx context.Context, n *node.Node, cfg Config) (*Follower, error) {
+func Open(ctx context.Context, core addon.Core, cfg Config) (*Follower, error) {
 	cfg.Patience = cmp.Or(cfg.Patience, 10*time.Second)
-	f := &Follower{cfg: cfg, node: n, log: n.Logger().With("tracker", cfg.Name), opened: n.Clock.Now(), stopped: make(chan struct{})}
+	cfg.QueueShare = cmp.Or(cfg.QueueShare, 0.25)
+	f := &Follower{cfg: cfg, core: core, log: core.Logger().With("tracker", cfg.Name), opened: core.Now(), stopped: make(chan struct{})}
 	// Processes that differ in their secret or in having Redis cannot use each other's Refs.
-	sum := sha256.Sum256(fmt.Append(nil, format, []string{n.Namespace(), cfg.Name, n.Hide("group")}, n.Store() != nil))
+	sum := sha256.Sum256(fmt.Append(nil, format, []string{core.Namespace(), cfg.Name, core.Hider().Hide("group")}, core.Store() != nil))
 	f.group = fmt.Sprintf("larder_%x", sum[:6])
 
 	down := f.firstCheck(ctx)
@@ -107,10 +114,11 @@ func Open(ctx context.Context, n *node.Node, cfg Config) (*Follower, error) {
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
 		return nil, err
 	}
-	var err error
-	if f.src, err = n.Sources.Track(cfg.Name, cfg.CommitLag); err != nil {
+	src, err := core.Sources().Track(cfg.Name, cfg.CommitLag)
+	if err != nil {
 		return nil, err
 	}
+	f.src = src
 	f.schemaRef = f.src.Ref("schema", "")
 	f.forget()
 	f.src.OnRefs(f.forgetIfNeeded)
@@ -118,7 +126,7 @@ func Open(ctx context.Context, n *node.Node, cfg Config) (*Follower, error) {
 	f.running, f.stop = context.WithCancel(context.Background())
 	f.electing, f.resign = context.WithCancel(f.running)
 	go f.run()
-	n.OnClose(f.Close)
+	core.OnClose(f.Close)
 	if down == nil {
 		f.awaitStart(ctx)
 	}
@@ -132,7 +140,7 @@ func (f *Follower) firstCheck(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer disconnect(conn)
+	defer conn.close()
 	return f.check(ctx, conn)
 }
 
@@ -174,13 +182,17 @@ func (f *Follower) tick() time.Duration { return min(f.cfg.CommitLag/8, 125*time
 
 // lag is the age of the leader's watermark as this process last read it.
 func (f *Follower) lag() time.Duration {
-	return f.node.Clock.Now().Sub(max(clock.Time(f.heard.Load()), f.opened))
+	return f.core.Now().Sub(max(clock.Time(f.heard.Load()), f.opened))
 }
+
+// stallLimit is the lag past which the leader is not waited for.
+func (f *Follower) stallLimit() time.Duration { return f.cfg.CommitLag + registerWait }
 
 // report records why changes are not arriving. It logs the first reason of an outage.
 func (f *Follower) report(err error) {
 	text := err.Error()
-	if last := f.problem.Swap(&text); last == nil || *last != text && isSetupError(err) {
+	last := f.problem.Swap(&text)
+	if last == nil || *last != text && isSetupError(err) {
 		f.log.Warn("larder: PostgreSQL's changes are not being followed, so tracked results are not cached", "error", err)
 	}
 }
@@ -216,7 +228,7 @@ type Stats struct {
 // Stats does no I/O.
 func (f *Follower) Stats() Stats {
 	stats := Stats{
-		Leading: f.leading.Load(), Lag: f.node.Clock.Now().Sub(max(f.src.Watermark(), f.opened)),
+		Leading: f.leading.Load(), Lag: f.core.Now().Sub(max(f.src.Watermark(), f.opened)),
 		Changes: f.changes.Load(), Gaps: f.gaps.Load(), LateCommits: f.lateCommits.Load(),
 	}
 	if problem := f.problem.Load(); problem != nil {

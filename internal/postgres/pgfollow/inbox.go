@@ -35,21 +35,39 @@ type barrier struct {
 	answers []answer
 }
 
-// A look is a request that waits for a reading of the catalog.
+// A look is a request that waits for a barrier.
 type look struct {
-	answer
+	answer answer
 	shapes []pgshape.Shape
+}
+
+// An announcement is a commit in which the event trigger said that the schema has changed.
+type announcement struct {
+	xid uint32
+	end pglogrepl.LSN
 }
 
 // An inbox joins the leader's goroutines: the stream and the watcher fill it, and
 // the publisher empties it.
+//
+// Invariant: a barrier, or the answer to an own write, leaves it only with or after the Refs
+// of every earlier commit. For rows that follows from the order of the stream. For a change of
+// schema, both wait until the watcher has read the catalogs after each earlier announcement.
+// Where changes are not announced, both come from the watcher, after it has looked for one.
 type inbox struct {
-	toPublish, toAnswer, toLook chan struct{}
+	toPublish, toAnswer, toWatch chan struct{}
 
-	mu       sync.Mutex // protects the fields below; no I/O under it
-	batch    batch
-	barriers []barrier // oldest first
-	looks    []look
+	mu            sync.Mutex // protects the fields below; no I/O under it
+	batch         batch
+	barriers      []barrier // oldest first
+	looks         []look
+	writes        []answer       // to own writes, for the watcher to pass on
+	announcements []announcement // oldest first; each stays until its Refs are in the batch
+	announced     bool           // every change of schema is
+}
+
+func newInbox() *inbox {
+	return &inbox{toPublish: make(chan struct{}, 1), toAnswer: make(chan struct{}, 1), toWatch: make(chan struct{}, 1)}
 }
 
 // update changes the inbox, and wakes whoever then has work.
@@ -57,19 +75,34 @@ func (in *inbox) update(change func()) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	change()
-	if b := &in.batch; !b.changes.Empty() || b.refs != nil || b.answers != nil || in.reached() > 0 {
+	b := &in.batch
+	if !b.changes.Empty() || b.refs != nil || b.answers != nil || in.reached() > 0 {
 		signal(in.toPublish)
 	}
-	if in.batch.answers != nil {
+	if b.answers != nil {
 		signal(in.toAnswer)
 	}
-	if in.looks != nil {
-		signal(in.toLook)
+	if in.looks != nil || in.writes != nil {
+		signal(in.toWatch)
 	}
 }
 
+// answerWrite answers an own write as soon as the invariant allows. Call it within update.
+func (in *inbox) answerWrite(a answer) {
+	if in.announced && len(in.announcements) == 0 {
+		in.batch.answers = append(in.batch.answers, a)
+	} else {
+		in.writes = append(in.writes, a)
+	}
+}
+
+// reached returns how many barriers the batch makes into watermarks.
 func (in *inbox) reached() (n int) {
-	for n < len(in.barriers) && in.barriers[n].lsn <= in.batch.through {
+	limit := in.batch.through
+	if len(in.announcements) > 0 {
+		limit = min(limit, in.announcements[0].end-1)
+	}
+	for n < len(in.barriers) && in.barriers[n].lsn <= limit {
 		n++
 	}
 	return n

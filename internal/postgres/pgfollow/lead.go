@@ -2,6 +2,7 @@ package pgfollow
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -19,77 +20,88 @@ const (
 	roundsAtOnce    = 20
 )
 
-// A leader publishes the stream's changes: first to the log, then by NOTIFY.
-type leader struct {
-	*candidate
-	inbox
+// A term is one process's time as the leader. It holds what the stream, the watcher and
+// the publisher share; if one of them fails, the term is over.
+type term struct {
+	slot      string // its name is the term's too
+	inbox     *inbox
 	published atomic.Uint64 // an LSN; the slot may be confirmed up to it
 	busy      atomic.Bool   // rounds are being paced
-
-	// Only the goroutine that publishes uses these.
-	backlog backlog
-	seq     uint64
-	sent    progress
 }
 
 // lead goes on from the last leader's ledger; or, if that is not complete, from a new slot.
 func (c *candidate) lead(ctx context.Context, last ledger) error {
-	l := &leader{candidate: c, inbox: inbox{
-		toPublish: make(chan struct{}, 1), toAnswer: make(chan struct{}, 1), toLook: make(chan struct{}, 1),
-	}}
-	conn, err := c.connect(ctx, "catalog", nil, nil)
+	f, t := c.follower, &term{slot: c.slot, inbox: newInbox()}
+	from := last.progress.Through
+	conn, err := f.connect(ctx, "catalog", nil, nil)
 	if err != nil {
 		return err
 	}
-	defer disconnect(conn)
-	w := &watcher{leader: l, conn: conn}
-	sameSchema, err := w.begin(ctx, last.Catalog)
+	defer conn.close()
+	w := &watcher{follower: f, term: t, conn: conn}
+	sameSchema, err := w.begin(ctx, last)
 	if err != nil {
 		return err
 	}
-	s := &stream{leader: l, conn: c.replication.PgConn()}
-	s.matcher.DoubtOldNulls = losesDefaults(s.conn.ParameterStatus("server_version"))
-	for _, r := range last.shapes {
-		s.matcher.Register(r)
-	}
-	if err := s.start(ctx, last.Through); err != nil {
+	s := newStream(f, t, c.replication.pg.PgConn(), last)
+	if err := s.start(ctx, from); err != nil {
 		return err
 	}
 
 	gap := !last.complete || !sameSchema
-	l.published.Store(uint64(last.Through))
-	l.backlog = newBacklog(c.src, &c.node.Clock, last, gap)
-	l.batch = batch{through: last.Through, catalog: w.digest}
+	p := &publisher{follower: f, term: t, locks: c.locks, backlog: newBacklog(f.src, f.core.Now, last, gap), predecessor: c.session.lastHeard()}
+	t.published.Store(uint64(from))
+	t.inbox.batch = batch{through: from, catalog: w.digest}
 	s.listShapes()
 	if gap {
-		l.batch.refs = []string{c.src.All()}
+		t.inbox.batch.refs = []string{f.src.All()}
 	}
-	c.leading.Store(true)
-	defer c.leading.Store(false)
-	c.markPlaced()
-	c.log.Info("larder: this process now streams PostgreSQL's WAL", "reloads_all", gap)
+	f.leading.Store(true)
+	defer f.leading.Store(false)
+	f.markPlaced()
+	f.log.Info("larder: this process now streams PostgreSQL's WAL", "reloads_all", gap)
 
 	workers, ctx := errgroup.WithContext(ctx)
 	workers.Go(func() error { return s.read(ctx) })
 	workers.Go(func() error { return w.watch(ctx) })
-	workers.Go(func() error { return l.publish(ctx) })
+	workers.Go(func() error { return p.publish(ctx) })
 	return workers.Wait()
 }
 
-func (l *leader) publish(ctx context.Context) error {
-	keepAlive := time.NewTicker(l.cfg.Patience / 4)
+// A publisher sends out what is in the inbox, in rounds. The order within a round is what
+// the models in model/ check:
+//
+//  1. Wait until new queries see the transactions.
+//  2. Append the Refs to the log, or keep them if Redis fails.
+//  3. Send them by NOTIFY, with the answers that wait for no barrier.
+//  4. Let the slot be confirmed that far.
+//  5. Turn the barriers into watermarks: the beat, and the log's unless Refs were kept.
+//  6. Send the answers that waited for those.
+type publisher struct {
+	follower *Follower
+	term     *term
+	locks    *connection // holds the leader's lock, so nothing is said once that is lost
+	backlog  backlog
+
+	predecessor messageID // the last message of the term before
+	seq         uint64
+	sent        progress
+}
+
+func (p *publisher) publish(ctx context.Context) error {
+	keepAlive := time.NewTicker(p.follower.cfg.Patience / 4)
 	defer keepAlive.Stop()
 	rounds := rate.NewLimiter(roundsPerSecond, roundsAtOnce)
 	for {
-		l.pace(rounds)
-		b, reached := l.take()
-		if err := l.round(ctx, b, reached); err != nil {
+		p.pace(rounds)
+		b, reached := p.term.inbox.take()
+		if err := p.round(ctx, b, reached); err != nil {
 			return err
 		}
 		select {
-		case <-l.toPublish:
+		case <-p.term.inbox.toPublish:
 		case <-keepAlive.C:
-			if err := l.exec(ctx, l.locks, "SELECT"); err != nil {
+			if err := p.locks.exec(ctx, "SELECT"); err != nil {
 				return err
 			}
 		case <-ctx.Done():
@@ -99,39 +111,41 @@ func (l *leader) publish(ctx context.Context) error {
 }
 
 // pace waits for a round's turn, or until a process waits for an answer.
-func (l *leader) pace(rounds *rate.Limiter) {
+func (p *publisher) pace(rounds *rate.Limiter) {
 	turn := rounds.Reserve()
 	delay := turn.Delay()
-	if l.busy.Store(delay > 0); delay == 0 {
+	p.term.busy.Store(delay > 0)
+	if delay == 0 {
 		return
 	}
 	select {
 	case <-time.After(delay):
-	case <-l.toAnswer:
+	case <-p.term.inbox.toAnswer:
 		turn.Cancel()
-		l.busy.Store(false)
+		p.term.busy.Store(false)
 	}
 }
 
-func (l *leader) round(ctx context.Context, b batch, reached []barrier) error {
-	if err := l.awaitVisible(ctx, b.xids); err != nil {
+func (p *publisher) round(ctx context.Context, b batch, reached []barrier) error {
+	src := p.follower.src
+	if err := awaitVisible(ctx, p.locks, b.xids); err != nil {
 		return err
 	}
 	m := message{Refs: b.refs, Answers: b.answers, Shapes: b.shapes, AllShapes: b.allShapes}
 	for group, detail := range b.changes.All() {
-		m.Refs = append(m.Refs, l.src.Ref(group, detail))
+		m.Refs = append(m.Refs, src.Ref(group, detail))
 	}
-	m.Logged = l.backlog.publish(ctx, m.Refs)
+	m.Logged = p.backlog.publish(ctx, m.Refs)
 	if len(reached) > 0 {
-		l.backlog.retry(ctx)
+		p.backlog.retry(ctx)
 	}
-	m.progress = progress{Through: b.through, Catalog: b.catalog, Behind: l.backlog.behind()}
-	if m.Refs != nil || m.Answers != nil || m.Shapes != nil || m.AllShapes || m.Behind != l.sent.Behind {
-		if err := l.tell(ctx, m); err != nil {
+	m.progress = progress{Through: b.through, Catalog: b.catalog, Behind: p.backlog.behind()}
+	if m.Refs != nil || m.Answers != nil || m.Shapes != nil || m.AllShapes || m.Behind != p.sent.Behind {
+		if err := p.tell(ctx, m); err != nil {
 			return err
 		}
 	}
-	l.published.Store(uint64(b.through))
+	p.term.published.Store(uint64(b.through))
 	if len(reached) == 0 {
 		return nil
 	}
@@ -139,11 +153,11 @@ func (l *leader) round(ctx context.Context, b batch, reached []barrier) error {
 	// The beat goes through the session that holds the lock. So it also proves that no
 	// other leader, with other shapes, had begun at the moment that becomes the watermark.
 	latest := reached[len(reached)-1]
-	if err := l.show(ctx, beat{l.slot, l.seq, latest.stamp}.String()); err != nil {
+	if err := p.locks.show(ctx, beat{p.term.slot, p.seq, latest.stamp}.String()); err != nil {
 		return err
 	}
 	if latest.inLog && !m.Behind {
-		_ = l.src.SetWatermark(ctx, latest.instant) // the next barrier tries again
+		_ = src.SetWatermark(ctx, latest.instant) // the next barrier tries again
 	}
 	m = message{progress: m.progress}
 	for _, b := range reached {
@@ -152,20 +166,29 @@ func (l *leader) round(ctx context.Context, b batch, reached []barrier) error {
 	if m.Answers == nil {
 		return nil
 	}
-	return l.tell(ctx, m)
+	return p.tell(ctx, m)
 }
 
-func (l *leader) tell(ctx context.Context, m message) error {
-	l.seq++
-	m.Term, m.Seq, m.Position, l.sent = l.slot, l.seq, l.backlog.position, m.progress
-	return l.notify(ctx, m)
+func (p *publisher) tell(ctx context.Context, m message) error {
+	p.seq++
+	p.sent = m.progress
+	m.Term, m.Seq, m.Position = p.term.slot, p.seq, p.backlog.position
+	if p.seq == 1 {
+		m.After = p.predecessor
+	}
+	err := p.follower.notify(ctx, p.locks, m)
+	if errors.Is(err, errQueueFull) && len(m.Refs) > 1 { // the queue may be small, and not stuck
+		m.Refs, m.Logged = []string{p.follower.src.All()}, false
+		return p.follower.notify(ctx, p.locks, m)
+	}
+	return err
 }
 
 // awaitVisible returns once new queries see the transactions. Otherwise:
 //
 //	writer: commit is flushed, and waits for a standby    leader: publishes
 //	reader: loads the old row, and keeps it                writer: becomes visible
-func (l *leader) awaitVisible(ctx context.Context, xids []uint32) error {
+func awaitVisible(ctx context.Context, conn *connection, xids []uint32) error {
 	const sql = `SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() s`
 	for pause := time.Duration(0); len(xids) > 0; pause = min(2*pause+100*time.Microsecond, 20*time.Millisecond) {
 		if pause > 0 && !clock.Sleep(ctx, pause) {
@@ -173,7 +196,7 @@ func (l *leader) awaitVisible(ctx context.Context, xids []uint32) error {
 		}
 		var xmax int64
 		var running []int64
-		if err := l.scan(ctx, l.locks, sql, nil, &xmax, &running); err != nil {
+		if err := conn.scan(ctx, sql, nil, &xmax, &running); err != nil {
 			return err
 		}
 		xids = slices.DeleteFunc(xids, func(xid uint32) bool { return visible(xid, xmax, running) })

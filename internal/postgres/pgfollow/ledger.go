@@ -8,9 +8,8 @@ import (
 
 // A ledger is the leader's state, as its messages have told it.
 type ledger struct {
-	term string
-	seq  uint64
-	progress
+	last     messageID
+	progress progress
 	position source.Position
 
 	shapes   map[string]pgshape.Registered // by group
@@ -18,13 +17,13 @@ type ledger struct {
 }
 
 func (l *ledger) record(m message, now clock.Time) {
-	if m.Term != l.term || m.Seq != l.seq+1 {
+	if m.Term != l.last.Term || m.Seq != l.last.Seq+1 {
 		l.complete = false
 	}
 	if m.AllShapes || l.shapes == nil {
 		l.shapes, l.complete = map[string]pgshape.Registered{}, m.AllShapes
 	}
-	l.term, l.seq, l.progress, l.position = m.Term, m.Seq, m.progress, m.Position
+	l.last, l.progress, l.position = messageID{m.Term, m.Seq}, m.progress, m.Position
 	for _, listed := range m.Shapes {
 		shape, err := pgshape.Parse(string(listed.Text))
 		if err != nil {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,7 +16,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 	"github.com/larder-cache/larder/internal/read/scope"
@@ -48,11 +51,15 @@ type world struct {
 func newWorld(tb testing.TB, server *testserver.Postgres) *world {
 	w := &world{TB: tb, server: server, url: server.NewDatabase(tb)}
 	w.connect(w.url)
+	w.createItems()
+	return w
+}
+
+func (w *world) createItems() {
 	w.exec(fmt.Sprintf(`CREATE TABLE items (id int PRIMARY KEY, owner int, n int NOT NULL DEFAULT 0, views int NOT NULL DEFAULT 0, body text);
 		INSERT INTO items (id, owner) SELECT id, id %% 2 FROM generate_series(0, %d) id`, rows-1))
 	w.install()
 	w.items = w.oid("items")
-	return w
 }
 
 func sharedWorld(t *testing.T) *world {
@@ -122,7 +129,7 @@ func (w *world) begin(sql string) pgx.Tx {
 // stallCatalog keeps the leader from reading the catalog, and so from making
 // watermarks, until the function that it returns is called.
 func (w *world) stallCatalog() (resume func()) {
-	tx := w.begin("LOCK pg_ts_config_map")
+	tx := w.begin("LOCK pg_event_trigger")
 	w.eventually("the leader to wait", func() bool {
 		w.exec("SELECT pg_current_xact_id()")
 		return w.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'") > 0
@@ -167,7 +174,7 @@ func (w *world) open(cfg Config, wait time.Duration) *process {
 		w.must(err)
 	}
 	cfg.Name, cfg.CommitLag = "db", cmp.Or(cfg.CommitLag, slowLag)
-	p.f, err = Open(ctx, node.Of(p.client), cfg)
+	p.f, err = Open(ctx, p.core(), cfg)
 	w.must(err)
 	w.Cleanup(func() {
 		p.proxy.Cut() // spares the wait for a handover
@@ -198,9 +205,40 @@ func (p *process) cache(name, column, sql string) *larder.Cache[int, int64] {
 			src.Ref(shape.Group(), pgshape.Detail(fmt.Append(nil, key))))
 		err = p.pool.QueryRow(ctx, sql, key).Scan(&n)
 		return n, err
-	}, larder.Options[int, int64]{TTL: 1000 * time.Hour})
+	}, larder.Options[int, int64]{TTL: 1000 * time.Hour, OutliveRedis: true})
 	p.must(err)
 	return cache
+}
+
+func (p *process) core() addon.Core { return addon.Of(p.client) }
+
+func (p *process) now() clock.Time { return p.core().Now() }
+
+// refsOf returns the Refs that the process hears because of sql.
+func (p *process) refsOf(sql string) map[string]bool {
+	p.sync()
+	var mu sync.Mutex
+	heard := map[string]bool{}
+	p.f.Source().OnRefs(func(refs []string) {
+		mu.Lock()
+		defer mu.Unlock()
+		for _, ref := range refs {
+			heard[ref] = true
+		}
+	})
+	p.exec(sql)
+	p.sync()
+	mu.Lock()
+	defer mu.Unlock()
+	return maps.Clone(heard)
+}
+
+// awaitBeat returns just after one of the leader's ticks, so that the next is as far off as can be.
+func (p *process) awaitBeat() {
+	const sql = "SELECT hashtext(string_agg(application_name, '' ORDER BY pid)) FROM pg_stat_activity WHERE datname = current_database()"
+	for last := p.number(sql); p.number(sql) == last; {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func (p *process) close() { p.must(p.f.Close(context.Background())) }
@@ -272,4 +310,17 @@ func bothWays(t *testing.T, test func(*testing.T, *world)) {
 	t.Parallel()
 	t.Run("with Redis", func(t *testing.T) { test(t, sharedWorld(t).withRedis()) })
 	t.Run("without Redis", func(t *testing.T) { test(t, sharedWorld(t)) })
+}
+
+// bothInstalls runs a test with the event trigger, and as an installation that has none.
+func bothInstalls(t *testing.T, test func(*testing.T, *world)) {
+	t.Parallel()
+	t.Run("with an event trigger", func(t *testing.T) { test(t, sharedWorld(t)) })
+	t.Run("without one", func(t *testing.T) { test(t, sharedWorld(t).withoutTrigger()) })
+}
+
+func (w *world) withoutTrigger() *world {
+	w.exec(`DO $$ DECLARE t name; BEGIN
+		FOR t IN SELECT evtname FROM pg_event_trigger LOOP EXECUTE format('DROP EVENT TRIGGER %I', t); END LOOP; END $$`)
+	return w
 }

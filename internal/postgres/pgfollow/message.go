@@ -3,6 +3,7 @@ package pgfollow
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +28,21 @@ type request struct {
 
 	Shapes [][]byte `json:"shapes,omitempty"` // to register; needs Look
 	List   bool     `json:"list,omitempty"`   // asks for every registered shape
+
+	// Wrote says that the sender has committed, so the changes to relations before that count too.
+	Wrote bool `json:"wrote,omitempty"`
+}
+
+// maxRequest is far more than a request for every shape that there is room for.
+const maxRequest = 16 << 20
+
+var requestID = regexp.MustCompile(`^[A-Z2-7]{1,32}$`)
+
+// parseRequest reports false for what no process would send. Any role can write a request, and
+// that is safe: it can only add shapes. But its ID goes back in a message, which must not fail.
+func parseRequest(text []byte) (r request, ok bool) {
+	ok = len(text) <= maxRequest && json.Unmarshal(text, &r) == nil && requestID.MatchString(r.ID)
+	return r, ok
 }
 
 type answer struct {
@@ -42,6 +58,8 @@ type message struct {
 	Term string `json:"term,omitempty"`
 	Seq  uint64 `json:"seq,omitempty"`
 
+	After messageID `json:"after,omitzero"` // in a term's first message, the last of the term before
+
 	Refs     []string        `json:"refs,omitempty"`
 	Logged   bool            `json:"logged,omitempty"` // Refs are in the log, at Position
 	Position source.Position `json:"position"`         // of the leader's latest record in the log
@@ -51,6 +69,17 @@ type message struct {
 	progress
 	Shapes    []listedShape `json:"shapes,omitempty"`
 	AllShapes bool          `json:"all_shapes,omitempty"` // else Shapes adds to those known
+}
+
+// A messageID names a message of a leader.
+type messageID struct {
+	Term string `json:"term"`
+	Seq  uint64 `json:"seq"`
+}
+
+// follows reports whether m is known to be the next message after last.
+func (m message) follows(last messageID) bool {
+	return last.Term != "" && (m.After == last || m.Term == last.Term && m.Seq == last.Seq+1)
 }
 
 type progress struct {
@@ -92,7 +121,7 @@ func (a *assembler) add(payload string) (m message, complete bool, err error) {
 	text := a.text
 	a.text = nil
 	if err := json.Unmarshal(text, &m); err != nil {
-		return m, false, fmt.Errorf("a notification on Larder's channel is not Larder's: %w", err)
+		return m, false, err
 	}
 	return m, true, nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/jackc/pglogrepl"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/larder-cache/larder/internal/clock"
 )
@@ -64,7 +63,7 @@ func (s *session) askForWALEnd() *walEnd {
 }
 
 // readWALEnd makes the reading that callers wait for, if there is one.
-func (s *session) readWALEnd(ctx context.Context, conn *pgx.Conn) error {
+func (s *session) readWALEnd(ctx context.Context, conn *connection) error {
 	s.mu.Lock()
 	end := s.unreadEnd
 	s.unreadEnd = nil
@@ -73,7 +72,7 @@ func (s *session) readWALEnd(ctx context.Context, conn *pgx.Conn) error {
 		return nil
 	}
 	const sql = "SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text"
-	if err := s.scan(ctx, conn, sql, nil, &end.flushed, &end.inserted); err != nil {
+	if err := conn.scan(ctx, sql, nil, &end.flushed, &end.inserted); err != nil {
 		return fmt.Errorf("reading the end of the WAL: %w", err)
 	}
 	close(end.read)

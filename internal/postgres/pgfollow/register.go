@@ -48,7 +48,7 @@ func (f *Follower) Schema() uint64 { return f.known.Load().schema }
 // be published for the shapes. Its errors hold no values.
 func (f *Follower) Register(ctx context.Context, shapes ...pgshape.Shape) error {
 	for attempt := 0; ; attempt++ {
-		known, now := f.known.Load(), f.node.Clock.Now()
+		known, now := f.known.Load(), f.core.Now()
 		var missing []pgshape.Shape
 		for _, shape := range shapes {
 			if r := known.get(shape); now.Sub(r.asked) > renewAfter {
@@ -93,13 +93,13 @@ func (f *Follower) register(ctx context.Context, known *registrations, shapes []
 	for _, shape := range shapes {
 		r.Shapes = append(r.Shapes, []byte(shape.String()))
 	}
-	asked := f.node.Clock.Now()
+	asked := f.core.Now()
 	a, err := s.ask(ctx, r)
 	if err != nil {
 		return errStalled
 	}
 	for _, shape := range shapes {
-		next := registration{since: f.node.Clock.Now(), asked: asked}
+		next := registration{since: f.core.Now(), asked: asked}
 		if reason, refused := a.Refused[shape.Group()]; refused {
 			next.refusal = errors.New(reason)
 		} else if last := known.get(shape); last.refusal == nil && asked.Sub(last.asked) < expireAfter-renewAfter {

@@ -98,3 +98,36 @@ func TestUninstallingStopsCachingAndInstallingResumesIt(t *testing.T) {
 	p.sync()
 	p.readAll()
 }
+
+// Were the leader to notice such a change only at its next tick, the write would return first.
+func TestAnOwnWriteJustAfterAnothersChangeOfSchemaIsNotStale(t *testing.T) {
+	for name, test := range map[string]struct{ before, change, write string }{
+		"a new child": {change: "CREATE TABLE child () INHERITS (items)", write: "INSERT INTO child (id, n) VALUES (1, 7)"},
+		"a swapped table": {
+			before: "CREATE TABLE next (LIKE items INCLUDING ALL)",
+			change: "ALTER TABLE items RENAME TO last; ALTER TABLE next RENAME TO items",
+			write:  "INSERT INTO items (id, n) VALUES (1, 7)",
+		},
+		"a table earlier in the search path": {
+			before: "CREATE SCHEMA postgres", // the role's name
+			change: "CREATE TABLE postgres.items (LIKE public.items INCLUDING ALL)",
+			write:  "INSERT INTO postgres.items (id, n) VALUES (1, 7)",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bothInstalls(t, func(t *testing.T, w *world) {
+				w.exec(test.before)
+				p := w.synced(Config{})
+				p.warm()
+				p.awaitBeat()
+				w.exec(test.change)
+				w.exec(test.write)
+				p.f.Wrote(t.Context(), false)
+				w.pool.Reset() // a prepared statement would go on reading the hidden table
+				if got := p.get(1); got != 7 {
+					t.Errorf("got %d", got)
+				}
+			})
+		})
+	}
+}

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -102,24 +100,21 @@ type Group struct {
 // ReadGroups returns the groups that are connected to the database.
 func ReadGroups(ctx context.Context, q pginstall.Querier) ([]Group, error) {
 	const sql = `
-		SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8, array_agg(application_name ORDER BY application_name)
+		SELECT array_agg(DISTINCT left(application_name, 19) ORDER BY left(application_name, 19))
 		  FROM pg_stat_activity WHERE datname = current_database() AND application_name ~ '^larder_[0-9a-f]{12}[ _]'`
-	var now int64
 	var names []string
-	if err := q.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(&now, &names); err != nil {
+	if err := q.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(&names); err != nil {
 		return nil, err
 	}
-	sessions := map[string][]string{}
-	for _, name := range names {
-		group := name[:len("larder_")+12]
-		sessions[group] = append(sessions[group], name)
-	}
 	groups := []Group{}
-	for _, name := range slices.Sorted(maps.Keys(sessions)) {
-		c := newCensus(name, sessions[name])
+	for _, name := range names {
+		c, err := scanCensus(name, q.QueryRow(ctx, censusSQL, pgx.QueryExecModeExec, name))
+		if err != nil {
+			return nil, err
+		}
 		g := Group{Name: name, Members: c.members, Led: c.led(), Standby: c.standby}
 		if g.Led {
-			g.Lag = c.beat.age(now)
+			g.Lag = c.beat.age(c.serverTime)
 		}
 		groups = append(groups, g)
 	}

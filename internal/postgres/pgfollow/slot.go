@@ -8,35 +8,36 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/larder-cache/larder/internal/clock"
 )
 
-func (c *candidate) newSlotName() string { return c.group + "_" + strings.ToLower(rand.Text()[:8]) }
+func (c *candidate) newSlotName() string {
+	return c.follower.group + "_" + strings.ToLower(rand.Text()[:8])
+}
 
 // tendCopy keeps a recent copy of the leader's slot, and the session that holds it alive.
 func (c *candidate) tendCopy(ctx context.Context) error {
-	if _, err := c.simpleRow(ctx, c.replication, "SELECT 1"); err != nil {
+	if _, err := c.replication.simpleRow(ctx, "SELECT 1"); err != nil {
 		return err
 	}
 	// A leader beats only once it has announced any gap, and has shown that its slot works.
-	term := c.census().beat.Term
-	if c.lag() > c.maxBehind()/2 {
+	term := c.session.census().beat.Term
+	if c.follower.lag() > c.follower.maxBehind()/2 {
 		return c.replaceCopy(ctx, "") // a leader that gives up must not pass on its backlog
 	}
-	if term == "" || time.Since(c.copied) < c.cfg.Patience/2 {
+	if term == "" || time.Since(c.copied) < c.follower.cfg.Patience/2 {
 		return nil
 	}
-	defer c.markPlaced()
-	c.mu.Lock()
-	complete := c.ledger.complete
-	c.mu.Unlock()
+	defer c.follower.markPlaced()
+	c.session.mu.Lock()
+	complete := c.session.ledger.complete
+	c.session.mu.Unlock()
 	if !complete {
-		ctx, cancel := context.WithTimeout(ctx, c.cfg.Patience/4)
+		ctx, cancel := context.WithTimeout(ctx, c.follower.cfg.Patience/4)
 		defer cancel()
-		if _, err := c.ask(ctx, request{List: true}); err != nil {
+		if _, err := c.session.ask(ctx, request{List: true}); err != nil {
 			return nil // the leader may have gone, and then its lock is free
 		}
 	}
@@ -46,14 +47,14 @@ func (c *candidate) tendCopy(ctx context.Context) error {
 	c.copied = time.Now()
 	name := c.newSlotName()
 	// Nothing is copied while the leader's slot holds the same WAL and catalog rows as the copy.
-	row, err := c.simpleRow(ctx, c.replication, fmt.Sprintf(`
+	row, err := c.replication.simpleRow(ctx, fmt.Sprintf(`
 		SELECT count(pg_copy_logical_replication_slot(slot_name, '%s', true)) FROM pg_replication_slots
 		 WHERE slot_name = '%s' AND (restart_lsn, catalog_xmin::text) NOT IN
 		       (SELECT restart_lsn, catalog_xmin::text FROM pg_replication_slots WHERE slot_name = '%s')`, name, term, c.slot))
 	switch {
-	case sqlState(err) != "" && !c.replication.IsClosed():
-		c.warnCopy.Do(func() {
-			c.log.Warn("larder: the leader's replication slot could not be copied, so a change of leader may reload every tracked entry", "error", err)
+	case sqlState(err) != "" && !c.replication.pg.IsClosed():
+		c.session.warnCopy.Do(func() {
+			c.follower.log.Warn("larder: the leader's replication slot could not be copied, so a change of leader may reload every tracked entry", "error", err)
 		})
 		if c.slot == "" {
 			return nil
@@ -70,7 +71,7 @@ func (c *candidate) tendCopy(ctx context.Context) error {
 // replaceCopy drops the slot that this process holds, and notes that it holds name instead.
 func (c *candidate) replaceCopy(ctx context.Context, name string) error {
 	if c.slot != "" {
-		if _, err := c.simpleRow(ctx, c.replication, "SELECT pg_drop_replication_slot('"+c.slot+"')"); err != nil {
+		if _, err := c.replication.simpleRow(ctx, "SELECT pg_drop_replication_slot('"+c.slot+"')"); err != nil {
 			return err
 		}
 	}
@@ -80,15 +81,16 @@ func (c *candidate) replaceCopy(ctx context.Context, name string) error {
 // hold notes which copy this process has, if any, and shows that to the group.
 func (c *candidate) hold(ctx context.Context, name string) error {
 	old := c.slot
-	if c.slot = name; (old == "") == (name == "") {
+	c.slot = name
+	if (old == "") == (name == "") {
 		return nil
 	}
 	role := roleWaiting
 	if name != "" {
 		role = roleStandby
 	}
-	defer c.hasCopy.Store(name != "")
-	return c.show(ctx, c.group+" "+role)
+	defer c.session.hasCopy.Store(name != "")
+	return c.locks.show(ctx, c.follower.group+" "+role)
 }
 
 // createSlot makes a new slot. That waits for the transactions that are open, for
@@ -99,23 +101,23 @@ func (c *candidate) createSlot(ctx context.Context) error {
 	}
 	c.slot = c.newSlotName()
 	// So that the wait ends if this process dies. Servers on Windows refuse the setting.
-	_, _ = c.simpleRow(ctx, c.replication, "SELECT set_config('client_connection_check_interval', '500', false)")
+	_, _ = c.replication.simpleRow(ctx, "SELECT set_config('client_connection_check_interval', '500', false)")
 
 	workers, ctx := errgroup.WithContext(ctx)
-	waiting, created := context.WithTimeout(ctx, c.maxBehind()/2)
+	waiting, created := context.WithTimeout(ctx, c.follower.maxBehind()/2)
 	defer created()
 	workers.Go(func() error {
 		defer created()
-		_, err := simpleRow(waiting, c.replication.PgConn(), fmt.Sprintf(
+		err := c.replication.pg.PgConn().Exec(waiting, fmt.Sprintf(
 			"SET lock_timeout = %d; SELECT lsn FROM pg_create_logical_replication_slot('%s', 'pgoutput', true)",
-			c.maxBehind().Milliseconds()/2, c.slot))
+			c.follower.maxBehind().Milliseconds()/2, c.slot)).Close()
 		if err != nil {
 			return err
 		}
 		return c.outwaitWriters(waiting)
 	})
 	workers.Go(func() error {
-		for clock.Sleep(waiting, c.cfg.Patience/10) {
+		for clock.Sleep(waiting, c.follower.cfg.Patience/10) {
 			if err := c.reportBlockers(ctx); err != nil {
 				return err
 			}
@@ -128,13 +130,14 @@ func (c *candidate) createSlot(ctx context.Context) error {
 // outwaitWriters returns once every transaction that has written has ended. One that
 // committed just before the slot's start is not streamed, and may not be visible yet.
 func (c *candidate) outwaitWriters(ctx context.Context) error {
-	row, err := c.simpleRow(ctx, c.replication, "SELECT pg_current_xact_id()")
+	row, err := c.replication.simpleRow(ctx, "SELECT pg_current_xact_id()")
 	if err != nil {
 		return err
 	}
 	sql := "SELECT pg_snapshot_xmin(pg_current_snapshot()) > '" + row[0] + "'"
 	for {
-		if row, err = c.simpleRow(ctx, c.replication, sql); err != nil || row[0] == "t" {
+		row, err := c.replication.simpleRow(ctx, sql)
+		if err != nil || row[0] == "t" {
 			return err
 		}
 		if !clock.Sleep(ctx, takeoverPoll) {
@@ -148,11 +151,11 @@ func (c *candidate) reportBlockers(ctx context.Context) error {
 	const sql = `SELECT coalesce(string_agg(pid::text, ', '), '') FROM
 		(SELECT pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL ORDER BY age(backend_xid) DESC LIMIT 3) oldest`
 	var pids string
-	if err := c.scan(ctx, c.locks, sql, nil, &pids); err != nil || pids == "" {
+	if err := c.locks.scan(ctx, sql, nil, &pids); err != nil || pids == "" {
 		return err
 	}
-	c.report(fmt.Errorf("a new replication slot waits for open transactions to end; the oldest are in server processes %s", pids))
-	c.markPlaced()
+	c.follower.report(fmt.Errorf("a new replication slot waits for open transactions to end; the oldest are in server processes %s", pids))
+	c.follower.markPlaced()
 	return nil
 }
 
@@ -161,14 +164,14 @@ func (c *candidate) reportBlockers(ctx context.Context) error {
 const walSizesHeld = 4
 
 // checkHeldWAL returns an error if this process's slot must be given up.
-func (c *candidate) checkHeldWAL(ctx context.Context, conn *pgx.Conn) error {
+func checkHeldWAL(ctx context.Context, conn *connection, slot string) error {
 	const sql = `
 		SELECT (pg_current_wal_lsn() - restart_lsn)::int8, pg_size_bytes(current_setting('max_wal_size')),
 		       current_setting('max_slot_wal_keep_size') <> '-1'
 		  FROM pg_replication_slots WHERE slot_name = $1`
 	var held, walSize int64
 	var limited bool
-	if err := c.scan(ctx, conn, sql, []any{c.slot}, &held, &walSize, &limited); err != nil {
+	if err := conn.scan(ctx, sql, []any{slot}, &held, &walSize, &limited); err != nil {
 		return fmt.Errorf("reading the slot's position: %w", err)
 	}
 	if !limited && held > walSizesHeld*walSize {

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
@@ -166,7 +165,7 @@ func TestTheWatermarkDoesNotPassACommitThatIsNotFlushed(t *testing.T) {
 	p.warm()
 	for n := range int64(5) {
 		w.exec("UPDATE items SET n = $1 WHERE id = 1", n+1)
-		committed := node.Of(p.client).Clock.Now()
+		committed := p.now()
 		w.eventually("the watermark to pass the commit", func() bool { return p.f.Source().Watermark() > committed })
 		if got := p.get(1); got != n+1 {
 			t.Fatalf("got %d, want %d", got, n+1)
@@ -187,7 +186,7 @@ func TestAnIdleDatabaseStaysIdleAndAQuietTableHoldsNoWAL(t *testing.T) {
 
 	const nextXID = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::int8"
 	w.eventually("a second of watermarks with no transaction", func() bool {
-		xid, start := w.number(nextXID), node.Of(p.client).Clock.Now()
+		xid, start := w.number(nextXID), p.now()
 		w.eventually("the watermark to advance", func() bool { return p.f.Source().Watermark() > start.Add(time.Second) })
 		return w.number(nextXID) == xid
 	})
@@ -282,11 +281,11 @@ func (p *process) hearsLeader() bool {
 
 func TestARequestNamesEachShapeOnce(t *testing.T) {
 	w := sharedWorld(t)
-	s := &session{Follower: w.synced(Config{}).f, waiting: map[string]*exchange{}}
+	s := &session{follower: w.synced(Config{}).f, waiting: map[string]*exchange{}}
 	a, b := []byte("a"), []byte("b")
 	s.enqueue(request{Look: true, Shapes: [][]byte{a, a}})
-	if e := s.enqueue(request{Look: true, Shapes: [][]byte{b, a}}); len(e.Shapes) != 2 {
-		t.Errorf("got %q", e.Shapes)
+	if e := s.enqueue(request{Look: true, Shapes: [][]byte{b, a}}); len(e.request.Shapes) != 2 {
+		t.Errorf("got %q", e.request.Shapes)
 	}
 }
 

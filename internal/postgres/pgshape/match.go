@@ -36,6 +36,9 @@ type Matcher struct {
 
 	shapes map[string]Registered // by group
 	tables map[uint32]*table
+	added  uint64 // how many shapes have ever been added
+
+	segment *Unfinished // nil unless the messages are part of one
 }
 
 type table struct {
@@ -68,7 +71,8 @@ func (m *Matcher) Register(r Registered) bool {
 		if len(t.shapes) >= MaxTableShapes {
 			return false
 		}
-		t.shapes = append(t.shapes, bind(r.Shape, t.relation))
+		m.added++
+		t.shapes = append(t.shapes, bind(r.Shape, m.added, t.relation))
 	}
 	m.shapes[r.Shape.Group()] = r
 	return true
@@ -83,34 +87,24 @@ func (m *Matcher) Expire(before clock.Time, out *Changes) {
 		if r.Asked < before {
 			delete(m.shapes, group)
 			t := m.tables[r.Shape.Table]
-			t.shapes = slices.DeleteFunc(t.shapes, func(b boundShape) bool { return b.Group() == group })
+			t.shapes = slices.DeleteFunc(t.shapes, func(b boundShape) bool { return b.shape.Group() == group })
 			out.End(group)
 		}
 	}
 }
 
-// Watches reports whether any shape is on a table.
-func (m *Matcher) Watches(oid uint32) bool {
-	t := m.tables[oid]
-	return t != nil && len(t.shapes) > 0
-}
-
 // Apply adds to out what a message of the stream ends. began is the same for all
-// the messages of a transaction.
+// the messages of a transaction, or of a segment of one.
 func (m *Matcher) Apply(msg pglogrepl.Message, began clock.Time, out *Changes) error {
 	var oid uint32
 	var c change
 	switch msg := msg.(type) {
 	case *pglogrepl.RelationMessage:
-		t := m.table(msg.RelationID)
-		t.relation, t.changed = msg, make([]bool, len(msg.Columns))
-		for i, b := range t.shapes {
-			t.shapes[i] = bind(b.Shape, msg)
-		}
+		m.describe(msg.RelationID, msg)
 		return nil
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range msg.RelationIDs {
-			if m.Watches(oid) {
+			if m.Written(oid) {
 				out.End(TableGroup(oid))
 			}
 		}
@@ -125,6 +119,7 @@ func (m *Matcher) Apply(msg pglogrepl.Message, began clock.Time, out *Changes) e
 	default:
 		return nil
 	}
+	m.Written(oid)
 	t := m.table(oid)
 	if t.relation == nil || !c.fits(len(t.relation.Columns)) {
 		return fmt.Errorf("a row of table %d does not match its description in the stream", oid)

@@ -40,14 +40,15 @@ func (c change) fits(width int) bool {
 
 // A boundShape is a shape with its columns' places in the rows of the stream.
 type boundShape struct {
-	Shape
+	shape          Shape
+	number         uint64 // Matcher.added once it was added
 	compared, used []int
 	byKey          bool // every compared column is in the replica identity
 	lacksColumn    bool
 }
 
-func bind(shape Shape, relation *pglogrepl.RelationMessage) boundShape {
-	b := boundShape{Shape: shape, byKey: true}
+func bind(shape Shape, number uint64, relation *pglogrepl.RelationMessage) boundShape {
+	b := boundShape{shape: shape, number: number, byKey: true}
 	if relation == nil {
 		return b
 	}
@@ -79,11 +80,11 @@ func (t *table) apply(c change, out *Changes) {
 	changed := func(column int) bool { return t.changed[column] }
 	for i := range t.shapes {
 		b := &t.shapes[i]
-		if c.update && !b.ReadsAll && !b.lacksColumn && !slices.ContainsFunc(b.used, changed) || out.ended(b.Group()) {
+		if c.update && !b.shape.ReadsAll && !b.lacksColumn && !slices.ContainsFunc(b.used, changed) || out.ended(b.shape.Group()) {
 			continue
 		}
 		if b.lacksColumn || len(b.compared) == 0 || !c.whole && !b.byKey || t.allowance <= 0 {
-			out.End(b.Group())
+			out.End(b.shape.Group())
 			continue
 		}
 		if c.before != nil {
@@ -123,10 +124,10 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 		case pglogrepl.TupleDataTypeText:
 			values = append(values, column.Data)
 		default:
-			out.End(b.Group())
+			out.End(b.shape.Group())
 			return
 		}
 	}
 	t.allowance--
-	out.add(b.Group(), Detail(values...))
+	out.add(b.shape.Group(), Detail(values...))
 }

@@ -26,7 +26,7 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"the order of a page does not matter", "pgplan/returned.go", `if key == "Output" && (`, `if key == "Sort Key" || key == "Output" && (`},
 	{"an UPDATE ends only its old values", "pgshape/row.go", " || slices.ContainsFunc(b.compared, changed))", ")"},
 	{"a key stands for the old row", "pgshape/row.go", " || !c.whole && !b.byKey", ""},
-	{"a changed table ends nothing", "pgcatalog/pgcatalog.go", "c.Relations = append(c.Relations, id.oid)", "c.Any = true"},
+	{"a changed table ends nothing", "pgcatalog/compare.go", "case id.kind == relation && !o.isType:", "case id.kind == relation:\n\tcase false:"},
 }
 
 // Without -plant this checks only that each bug still has its place.
