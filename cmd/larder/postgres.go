@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -82,23 +83,29 @@ func printLines(out io.Writer, lines ...string) error {
 
 func newPostgresInstallCommand(s *settings) *cobra.Command {
 	var flags tableFlags
-	var onKey []string
+	var onKey, full []string
 	cmd := &cobra.Command{
 		Use:   "install (--all | --table TABLE)",
 		Short: "Publish tables, so that their changes can be followed",
 		Long: `Add tables to Larder's publication, and set their replica identity to FULL.
 
-Run it as the tables' owner, and again after a migration that adds a table or a
-partition. It waits two seconds at most for each table's lock; if it gives up on
-one, running it again finishes the job.`,
+Run it once, as a role that may make event triggers if you have one, and otherwise
+as the tables' owner. New partitions, and with --all new tables, are then followed
+with no command. It holds up other statements for 50 ms at a time; if it gives up
+on a table that is in use, running it again finishes the job.`,
 		Example: `  larder postgres install --all
-  larder postgres install --all --on-key documents
+  larder postgres install --all --on-key sessions --full documents
   larder postgres install --table articles --table users --print`,
 		Args: cobra.NoArgs,
 		RunE: postgresAction(func(ctx context.Context, pool *pgxpool.Pool, out io.Writer) error {
-			opts := pginstall.Options{Tables: splitColumns(flags.tables...), OnKey: splitColumns(onKey...), DryRun: flags.print}
+			opts := pginstall.Options{
+				Tables: splitColumns(flags.tables...),
+				OnKey:  splitColumns(onKey...),
+				Full:   splitColumns(full...),
+				DryRun: flags.print,
+			}
 			if !flags.all && opts.Tables == nil {
-				opts.Tables = opts.OnKey
+				opts.Tables = slices.Concat(opts.OnKey, opts.Full)
 			}
 			if !flags.all && opts.Tables == nil {
 				return errNoTables
@@ -114,7 +121,16 @@ one, running it again finishes the job.`,
 			if err != nil {
 				return err
 			}
-			lines := append([]string{fmt.Sprintf("Publication %s has %s.", pginstall.Publication, plural(report.followed(), "table"))}, planNotes(plan)...)
+			lines := []string{
+				fmt.Sprintf("Publication %s has %s.", pginstall.Publication, plural(report.followed(), "table")),
+				"Upkeep is " + upkeepText[report.Upkeep] + ".",
+			}
+			lines = append(lines, planNotes(plan)...)
+			for _, t := range report.Tables {
+				if t.WritesFail {
+					lines = append(lines, "On "+t.Name+", "+t.Problem+".")
+				}
+			}
 			for _, problem := range report.Problems {
 				lines = append(lines, "Before they can be followed: "+problem+".")
 			}
@@ -123,6 +139,7 @@ one, running it again finishes the job.`,
 	}
 	flags.register(cmd)
 	cmd.Flags().StringArrayVar(&onKey, "on-key", nil, "follow this `TABLE` by its key, for less WAL and coarser invalidation; may be repeated")
+	cmd.Flags().StringArrayVar(&full, "full", nil, "log this `TABLE`'s old rows whole even if it holds large values; may be repeated")
 	return cmd
 }
 
@@ -134,7 +151,8 @@ func newPostgresUninstallCommand(s *settings) *cobra.Command {
 		Use:   "uninstall [--all | --table TABLE]",
 		Short: "Stop publishing tables, and put back their replica identity",
 		Long: `Take tables out of Larder's publication, and put back the replica identity that
-each had. Without --table, do that for all and drop the publication.
+each had. They stay out until they are installed again. Without --table, do that
+for all, and drop Larder's event triggers, functions and publications.
 
 Running applications go on, and stop caching what reads those tables.`,
 		Args: cobra.NoArgs,

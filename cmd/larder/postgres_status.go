@@ -66,12 +66,21 @@ func newPostgresStatusCommand(s *settings) *cobra.Command {
 	return cmd
 }
 
+// upkeepText says, after "Upkeep is", what looks after the installation.
+var upkeepText = map[pginstall.Upkeep]string{
+	pginstall.ByTrigger: "by event trigger, inside each migration",
+	pginstall.ByLeader: "by the leader, so a migration can make writes fail until the leader has seen it; " +
+		"a role that may make event triggers can close that gap by installing",
+	pginstall.ByNobody: "missing, so a migration can make writes fail; run `larder postgres install` again",
+}
+
 func (r postgresReport) lines() (lines []string) {
 	line := func(label, format string, args ...any) {
 		lines = append(lines, fmt.Sprintf("%-13s", label)+fmt.Sprintf(format, args...))
 	}
 	if r.Installed {
 		line("Publication", "%s, with %d of %s", pginstall.Publication, r.followed(), plural(len(r.Tables), "table"))
+		line("Upkeep", "%s", upkeepText[r.Upkeep])
 	} else {
 		line("Publication", "not installed; run `larder postgres install --all`")
 	}
@@ -94,7 +103,7 @@ func (r postgresReport) lines() (lines []string) {
 	line("WAL held", "%d kB, by %s", r.Server.HeldWAL>>10, plural(r.Server.Slots, "slot"))
 	for _, t := range r.Tables {
 		switch {
-		case t.Problem != "" && r.Installed:
+		case t.WritesFail, t.Problem != "" && r.Installed:
 			line("Table", "%s: %s", t.Name, t.Problem)
 		case t.Followed && t.Full:
 			line("Table", "%s: followed", t.Name)

@@ -22,9 +22,9 @@ func TestPostgresInstallStatusAndUninstall(t *testing.T) {
 	script := runLarder(t, env, "postgres", "install", "--table", "a", "--print").succeeds("REPLICA IDENTITY FULL").stdout
 	runLarder(t, env, "postgres", "status").succeeds("not installed", "wal_level is replica")
 	server.Psql(t, url, script)
-	runLarder(t, env, "postgres", "status").succeeds("with 1 of 3 tables", "public.a: followed", `"B, b": it is not installed`).hides("\a")
+	runLarder(t, env, "postgres", "status").succeeds("with 1 of 3 tables", "by event trigger", "public.a: followed", `"B, b": it is not installed`).hides("\a")
 
-	runLarder(t, env, "postgres", "install", "--all", "--on-key", `"B, b"`).succeeds("has 2 tables", "unlogged", "wal_level = logical").hides("\a")
+	runLarder(t, env, "postgres", "install", "--all", "--on-key", `"B, b"`).succeeds("has 2 tables", "by event trigger", "unlogged", "wal_level = logical").hides("\a")
 	var report postgresReport
 	if err := json.Unmarshal([]byte(runLarder(t, env, "postgres", "status", "--json").succeeds().stdout), &report); err != nil ||
 		report.followed() != 2 || report.Tables[0].Full || len(report.Problems) != 1 {
@@ -35,6 +35,26 @@ func TestPostgresInstallStatusAndUninstall(t *testing.T) {
 	runLarder(t, env, "postgres", "uninstall", "--print").succeeds("DROP PUBLICATION")
 	runLarder(t, env, "postgres", "uninstall").succeeds("Put back 2 tables")
 	runLarder(t, env, "postgres", "uninstall", "--all").succeeds("Nothing was installed")
+}
+
+func TestDoctorAndStatusSayWhenWritesFail(t *testing.T) {
+	t.Parallel()
+	server, url := postgres.Get(t), postgres.NewDatabase(t)
+	database := server.Psql(t, url, "SELECT current_database()")
+	server.Psql(t, url, "CREATE ROLE table_owner LOGIN; ALTER DATABASE "+database+" OWNER TO table_owner")
+	url = strings.Replace(url, "postgres@", "table_owner@", 1)
+	env := []string{"DATABASE_URL=" + url, "REDIS_URL=" + testserver.StartRedis(t).URL()}
+	server.Psql(t, url, "CREATE TABLE a (id int PRIMARY KEY, n int)")
+	runLarder(t, env, "postgres", "install", "--full", "a").succeeds("Upkeep is by the leader")
+
+	const failure = "UPDATE and DELETE fail, since a publication has a column list"
+	server.Psql(t, url, "CREATE PUBLICATION other FOR TABLE a (id)")
+	runLarder(t, env, "doctor").fails(failure, "no event trigger").hides("1 table followed")
+	runLarder(t, env, "postgres", "status").succeeds(failure)
+	runLarder(t, env, "postgres", "install", "--all").succeeds("stays on its key").hides(failure)
+
+	server.Psql(t, url, "DROP SCHEMA larder_tracking CASCADE")
+	runLarder(t, env, "postgres", "status").succeeds("Upkeep       missing")
 }
 
 func TestFollowersSurviveEachOtherAndLeaveNoSlot(t *testing.T) {
@@ -66,9 +86,7 @@ func TestFollowersSurviveEachOtherAndLeaveNoSlot(t *testing.T) {
 	third := follow()
 	awaitStatus("and a standby")
 	server.Psql(t, url, "ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER TABLE a REPLICA IDENTITY DEFAULT; CREATE TABLE b ()")
-	runLarder(t, reader, "doctor").fails("UPDATE and DELETE fail")
-	runLarder(t, env, "postgres", "install", "--all").succeeds()
-	runLarder(t, reader, "doctor").succeeds("2 followers")
+	runLarder(t, reader, "doctor").succeeds("2 tables followed", "2 followers", "event trigger")
 
 	awaitSchema(t, redisURL, url)
 	second.Signal(syscall.SIGSTOP)

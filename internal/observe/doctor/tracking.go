@@ -55,21 +55,39 @@ func (e *exam) checkTrackedTables(ctx context.Context) {
 		e.add(check, unansweredByPostgres(err))
 		return
 	}
+	e.add("tracking.upkeep", judgeUpkeep(state.Upkeep))
 	var others []string
+	failing := false
 	for _, t := range state.Tables {
 		if t.WritesFail {
+			failing = true
 			e.add(check, found(Failed, "on %s: %s", t.Name, t.Problem))
 		} else if !t.Followed {
 			others = append(others, t.Name)
 		}
 	}
 	if others == nil {
-		e.add(check, found(OK, "%s followed", count(int64(len(state.Tables)), "table")))
+		if !failing {
+			e.add(check, found(OK, "%s followed", count(int64(len(state.Tables)), "table")))
+		}
 		return
 	}
 	e.add(check, found(Warning, "%s not followed, so what reads them is not cached; among them %s",
 		count(int64(len(others)), "table"), strings.Join(others[:min(len(others), shown)], ", ")).
 		advise("run `larder postgres install --all`; `larder postgres status` gives each reason"))
+}
+
+func judgeUpkeep(upkeep pginstall.Upkeep) Finding {
+	switch upkeep {
+	case pginstall.ByTrigger:
+		return found(OK, "an event trigger looks after the installation, inside each migration")
+	case pginstall.ByLeader:
+		return found(Warning, "there is no event trigger, so a migration can make UPDATE and DELETE fail until the leader has seen it").
+			advise("run `larder postgres install` as a role that may make event triggers, if you have one")
+	default:
+		return found(Warning, "nothing looks after the installation, so a migration can make UPDATE and DELETE fail").
+			advise("run `larder postgres install` again")
+	}
 }
 
 func (e *exam) checkFollowers(ctx context.Context) {

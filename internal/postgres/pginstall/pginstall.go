@@ -1,8 +1,19 @@
-// Package pginstall prepares a PostgreSQL database for tracking, and undoes that.
+// Package pginstall prepares a PostgreSQL database for tracking, keeps it so, and undoes that.
 //
-// It makes one publication, adds the tables that hold rows to it one by one, and
-// sets their replica identity. It makes no table of its own, which another
-// publication FOR ALL TABLES would pick up.
+// Publishing a table, and setting REPLICA IDENTITY FULL, can each make PostgreSQL refuse its UPDATEs
+// after a later migration. So an installation looks after itself. It has four parts:
+//
+//   - The publication larder_tracking has the followed tables. Its comment is the record: what the user
+//     asked for, and any identity but the default that a table had before.
+//   - The publication larder_tracking_full publishes nothing. It lists the tables that Larder set to FULL.
+//   - The schema larder_tracking has functions that compare tables with the record, and change them.
+//   - Event triggers call those inside each migration. Where the role may not make any, the leader calls Maintain.
+//
+// One query, sql/survey.sql, decides what becomes of a table. The functions contain it, and this package
+// runs it directly to plan and to report, which needs nothing installed.
+//
+// Upkeep never writes the record, since migrations would then wait for each other on its one row. Nor is there
+// a table for it, which another publication FOR ALL TABLES would send to subscribers that lack it.
 package pginstall
 
 import (
@@ -10,23 +21,41 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// Publication is the name of the publication. Every namespace shares it.
-const Publication = "larder_tracking"
+const (
+	// Publication is the name of the publication. Every namespace shares it.
+	Publication = "larder_tracking"
+
+	// fullPublication lists the tables that Larder set to REPLICA IDENTITY FULL.
+	fullPublication = "larder_tracking_full"
+
+	// SchemaMessage is the prefix of the transactional logical message that the event trigger writes after
+	// each change of schema that is not only to temporary objects. The message has no content.
+	SchemaMessage = "larder_schema"
+)
 
 const (
 	// unprepared leaves no state in the session, so a pooler may be in between.
 	unprepared = pgx.QueryExecModeExec
 
-	// lockTimeout limits how long other sessions queue behind a wait for a table's lock.
-	lockTimeout = "2s"
+	// recordLock is the advisory lock under which the record and the functions are written.
+	recordLock = 0x6c61726465725f74 // "larder_t"
 
-	// planLock is the advisory lock that keeps two plans from both rewriting the record.
-	planLock = 0x6c61726465725f74 // "larder_t"
+	// stall is the longest wait for a lock that reads or writes queue behind, and pause the time between two.
+	stall = 50 * time.Millisecond
+	pause = 100 * time.Millisecond
+
+	// vacuumWait is the longest wait for a lock that only changes of schema queue behind.
+	// Autovacuum gives way to a wait of deadlock_timeout, which is a second by default.
+	vacuumWait = 1500 * time.Millisecond
+
+	// patience is how long tables that are in use are tried again.
+	patience = 2 * time.Second
 )
 
 // DB is a *pgxpool.Pool or a *pgx.Conn.
@@ -34,88 +63,31 @@ type DB interface {
 	BeginTx(ctx context.Context, opts pgx.TxOptions) (pgx.Tx, error)
 }
 
-// A Plan is the SQL that an installation or removal needs in a database as it is now.
-type Plan struct {
-	// Tables are those that the plan is about, as it leaves them. One with a
-	// Problem is passed over.
-	Tables []Table
-
-	// Notes say what the user should know, one sentence each.
-	Notes []string
-
-	// Each statement is atomic and may be repeated. Those of first run before any table changes.
-	first, last []string
-	steps       []step
+// A Querier is a connection, a pool or a transaction.
+type Querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-type step struct{ table, sql string }
-
-// Script returns the plan as SQL, or "" if there is nothing to do.
-func (p Plan) Script() string {
-	var script strings.Builder
-	write := func(statements ...string) {
-		for _, sql := range statements {
-			script.WriteString(sql + ";\n")
-		}
-	}
-	write(p.first...)
-	for _, s := range p.steps {
-		write(s.sql)
-	}
-	write(p.last...)
-	return script.String()
-}
-
-// A planner makes a Plan from the state of a database.
-type planner func(context.Context, pgx.Tx, State) (Plan, error)
-
-// run makes a plan, and carries it out unless dry is set.
-func (plan planner) run(ctx context.Context, db DB, dry bool) (Plan, error) {
-	var p Plan
-	err := transact(ctx, db, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1)", unprepared, planLock); err != nil {
-			return err
-		}
-		state, err := read(ctx, tx)
-		if err != nil {
-			return err
-		}
-		if p, err = plan(ctx, tx, state); err != nil || dry {
-			return err
-		}
-		return execAll(ctx, tx, p.first)
-	})
-	if err != nil || dry {
-		return p, explain(err)
-	}
-	var busy []string
-	for _, s := range p.steps {
-		err := transact(ctx, db, func(tx pgx.Tx) error { return execAll(ctx, tx, []string{s.sql}) })
-		if sqlState(err) == "55P03" { // lock_not_available
-			busy = append(busy, s.table)
-		} else if err != nil {
-			return p, fmt.Errorf("table %s: %w", s.table, explain(err))
-		}
-	}
-	if busy != nil {
-		return p, fmt.Errorf("open transactions kept %s locked for %s; the other tables are done, and running this again finishes the job",
-			strings.Join(busy, ", "), lockTimeout)
-	}
-	return p, explain(transact(ctx, db, func(tx pgx.Tx) error { return execAll(ctx, tx, p.last) }))
-}
-
+// transact runs fn in a transaction in which names mean PostgreSQL's own objects.
 func transact(ctx context.Context, db DB, fn func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off"}, fn)
+	const begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off; SET LOCAL search_path = pg_catalog, pg_temp"
+	return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: begin}, fn)
 }
 
-func execAll(ctx context.Context, tx pgx.Tx, statements []string) error {
-	for _, sql := range statements {
-		if _, err := tx.Exec(ctx, sql); err != nil {
-			return err
-		}
+func execAll(ctx context.Context, db DB, statements []string) error {
+	if len(statements) == 0 {
+		return nil
 	}
-	return nil
+	return transact(ctx, db, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, strings.Join(statements, ";\n"))
+		return err
+	})
 }
+
+const (
+	insufficientPrivilege = "42501"
+	lockNotAvailable      = "55P03"
+)
 
 func sqlState(err error) string {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -125,16 +97,10 @@ func sqlState(err error) string {
 }
 
 func explain(err error) error {
-	if sqlState(err) == "42501" { // insufficient_privilege
+	if sqlState(err) == insufficientPrivilege {
 		return fmt.Errorf("%w; use a role that has CREATE on the database, and owns the tables and publication %s", err, Publication)
 	}
 	return err
-}
-
-// block returns statements as one, which waits only briefly for locks.
-func block(statements ...string) string {
-	body := "\nBEGIN\n  SET LOCAL lock_timeout = '" + lockTimeout + "';\n  " + strings.Join(statements, ";\n  ") + ";\nEND\n"
-	return "DO " + dollarQuote(body)
 }
 
 // dollarQuote returns a literal that means text whatever standard_conforming_strings says.
@@ -146,12 +112,7 @@ func dollarQuote(text string) string {
 	return tag + "$" + text + tag + "$"
 }
 
-// isPublished returns an SQL condition that holds if a table is in the publication.
-func isPublished(table string) string {
-	return "EXISTS (SELECT FROM pg_catalog.pg_publication_rel r JOIN pg_catalog.pg_publication p ON p.oid = r.prpubid\n" +
-		"    WHERE p.pubname = '" + Publication + "' AND r.prrelid = " + dollarQuote(table) + "::regclass)"
-}
-
-func unpublish(table string) string {
-	return "IF " + isPublished(table) + " THEN\n    ALTER PUBLICATION " + Publication + " DROP TABLE ONLY " + table + ";\n  END IF"
+// oidArray returns the text of an oid[].
+func oidArray(oids []uint32) string {
+	return "{" + strings.ReplaceAll(strings.Trim(fmt.Sprint(oids), "[]"), " ", ",") + "}"
 }

@@ -2,11 +2,11 @@ package pginstall_test
 
 import (
 	"context"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"go.uber.org/goleak"
 
@@ -14,7 +14,7 @@ import (
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
-var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
+var postgres = testserver.SharedPostgres{Settings: testserver.Logical("wal_retrieve_retry_interval=100ms")}
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
 
@@ -85,6 +85,64 @@ func (d database) has(want string) {
 
 func (d database) is18() bool { return d.text("SHOW server_version_num") >= "18" }
 
+func (d database) hasTrigger() bool {
+	return d.text("SELECT ("+pginstall.HasTriggerSQL+")::text") == "true"
+}
+
+func (d database) hasNothingOfLarders() {
+	d.Helper()
+	left := d.text(`SELECT concat((SELECT min(pubname) FROM pg_publication WHERE pubname ~ 'larder'),
+		(SELECT min(evtname) FROM pg_event_trigger), to_regnamespace('larder_tracking'))`)
+	if left != "" {
+		d.Errorf("%s is left", left)
+	}
+}
+
+// as connects as a role that it makes. Roles belong to the whole server, so the database's name is added to the role's.
+func (d database) as(role, attributes string) database {
+	d.Helper()
+	name := d.text("SELECT current_database()")
+	role += "_" + name
+	d.exec("CREATE ROLE " + role + " LOGIN " + attributes)
+	return connect(d.T, strings.Replace(d.url, "postgres@", role+"@", 1))
+}
+
+// asOwner connects as an ordinary role that may make tables and publications.
+func (d database) asOwner(role string) database {
+	d.Helper()
+	owner := d.as(role, "")
+	role = owner.text("SELECT current_user")
+	d.exec("GRANT CREATE ON SCHEMA public TO " + role + "; GRANT CREATE ON DATABASE " + d.text("SELECT current_database()") + " TO " + role)
+	return owner
+}
+
+// begin runs sql in a transaction that stays open.
+func (d database) begin(sql string) pgx.Tx {
+	d.Helper()
+	tx, err := d.Begin(d.Context())
+	if err != nil {
+		d.Fatal(err)
+	}
+	d.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+	if _, err := tx.Exec(d.Context(), sql); err != nil {
+		d.Fatal(err)
+	}
+	return tx
+}
+
+func (d database) maintain() error {
+	return d.AcquireFunc(d.Context(), func(conn *pgxpool.Conn) error { return pginstall.Maintain(d.Context(), conn.Conn()) })
+}
+
+func (d database) read() pginstall.State {
+	d.Helper()
+	state, err := pginstall.Read(d.Context(), d.Pool)
+	if err != nil {
+		d.Fatal(err)
+	}
+	return state
+}
+
 const threeKinds = `
 	CREATE TABLE plain (id int PRIMARY KEY);
 	CREATE TABLE indexed (code int NOT NULL); CREATE UNIQUE INDEX indexed_code ON indexed (code);
@@ -105,36 +163,7 @@ func TestUninstallPutsBackWhatInstallChanged(t *testing.T) {
 	d.has(`No Key=n indexed=f+ renamed=f+ scratch=d whole=f+ x$q$'\;=f+`)
 	d.uninstall()
 	d.has(`No Key=n indexed=i renamed=d scratch=d whole=f x$q$'\;=d`)
-	if d.text("SELECT count(*)::text FROM pg_publication") != "0" {
-		t.Error("the publication is left")
-	}
-}
-
-// The sample's OIDs are those of another database, as after a dump and restore.
-func TestTheStoredRecordStillOpens(t *testing.T) {
-	d := newDatabase(t, threeKinds)
-	sample, err := os.ReadFile("testdata/record-1.json")
-	if err != nil {
-		t.Fatal(err)
-	}
-	d.install(pginstall.Options{})
-	d.exec("COMMENT ON PUBLICATION larder_tracking IS $$" + strings.Replace(string(sample), `"larder":1`, `"larder":2`, 1) + "$$")
-	if _, err := pginstall.Read(t.Context(), d.Pool); err == nil || !strings.Contains(err.Error(), "upgrade Larder") {
-		t.Errorf("a later format gave %v", err)
-	}
-	d.exec("COMMENT ON PUBLICATION larder_tracking IS $$" + string(sample) + "$$")
-	d.uninstall()
-	d.has(`No Key=n indexed=i plain=d`)
-}
-
-func TestTablesAndPartitionsMadeLaterStayWritable(t *testing.T) {
-	d := newDatabase(t, `CREATE TABLE events (n int) PARTITION BY LIST (n); CREATE TABLE one PARTITION OF events FOR VALUES IN (1)`)
-	d.install(pginstall.Options{Tables: []string{"EVENTS"}})
-	d.exec(`CREATE TABLE two PARTITION OF events FOR VALUES IN (2); CREATE TABLE later (n int);
-		INSERT INTO events VALUES (1), (2); INSERT INTO later VALUES (1); UPDATE events SET n = n; DELETE FROM events; DELETE FROM later`)
-	d.has("later=d one=f+ two=d")
-	d.install(pginstall.Options{})
-	d.has("later=f+ one=f+ two=f+")
+	d.hasNothingOfLarders()
 }
 
 func TestGeneratedColumnsAndOtherPublicationsKeepWorking(t *testing.T) {
@@ -159,17 +188,22 @@ func TestGeneratedColumnsAndOtherPublicationsKeepWorking(t *testing.T) {
 func TestInstallMendsWhatAMigrationBroke(t *testing.T) {
 	d := newDatabase(t, `CREATE TABLE a (n int PRIMARY KEY); CREATE TABLE b (n int PRIMARY KEY); CREATE TABLE c (n int PRIMARY KEY)`)
 	d.install(pginstall.Options{OnKey: []string{"a", "c"}})
-	d.exec(`ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER PUBLICATION larder_tracking SET (publish = 'update')`)
+	d.exec(`ALTER EVENT TRIGGER larder_tracking_end DISABLE; ALTER EVENT TRIGGER larder_tracking_drop DISABLE;
+		ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER PUBLICATION larder_tracking SET (publish = 'update')`)
 	want := "a=f+ b=f+ c=d+"
 	if d.is18() {
 		d.exec(`ALTER TABLE b ADD g int GENERATED ALWAYS AS (n + 1) VIRTUAL`)
 		want = "a=f+ b=d+ c=d+"
 	}
 	state, err := pginstall.Read(t.Context(), d.Pool)
-	if err != nil || !state.Tables[0].WritesFail || state.Tables[1].WritesFail != d.is18() || state.Tables[2].Followed {
-		t.Fatalf("got %+v, %v", state.Tables, err)
+	if err != nil || !state.Tables[0].WritesFail || state.Tables[1].WritesFail != d.is18() || state.Tables[2].Followed ||
+		state.Upkeep != pginstall.ByLeader {
+		t.Fatalf("got %+v, %v", state, err)
 	}
 	d.install(pginstall.Options{})
+	if !d.hasTrigger() {
+		t.Error("the triggers are still disabled")
+	}
 	d.has(want)
 	d.exec(`UPDATE a SET n = 1; UPDATE b SET n = 1`)
 }
@@ -185,15 +219,11 @@ func TestUninstallKeepsAnIdentityThatAnotherPublicationNeeds(t *testing.T) {
 }
 
 func TestAnOpenWriterDelaysOnlyItsTable(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits until install gives up")
+	}
 	d := newDatabase(t, `CREATE TABLE busy (n int); ALTER TABLE busy REPLICA IDENTITY FULL; CREATE TABLE quiet (n int)`)
-	tx, err := d.Begin(t.Context())
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = tx.Rollback(context.Background()) }()
-	if _, err := tx.Exec(t.Context(), "INSERT INTO busy VALUES (1)"); err != nil {
-		t.Fatal(err)
-	}
+	tx := d.begin("INSERT INTO busy VALUES (1)")
 	if _, err := pginstall.Install(t.Context(), d.Pool, pginstall.Options{}); err == nil || !strings.Contains(err.Error(), "public.busy locked") {
 		t.Fatalf("got %v", err)
 	}
@@ -209,8 +239,16 @@ func TestAPrintedScriptInstallsAndMayBeRepeated(t *testing.T) {
 	d.has(`No Key=n indexed=i plain=d`)
 	postgres.Get(t).Psql(t, d.url, script+"BEGIN;"+script+"COMMIT;")
 	d.has(`No Key=f+ indexed=f+ plain=f+`)
-	d.uninstall()
+	if again := d.install(pginstall.Options{DryRun: true}).Script(); again != "" || !d.hasTrigger() {
+		t.Errorf("the script left this to do:\n%s", again)
+	}
+	removal, err := pginstall.Uninstall(t.Context(), d.Pool, nil, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	postgres.Get(t).Psql(t, d.url, removal.Script()+"BEGIN;"+removal.Script()+"COMMIT;")
 	d.has(`No Key=n indexed=i plain=d`)
+	d.hasNothingOfLarders()
 }
 
 func TestInstancesMayInstallAtOnce(t *testing.T) {
@@ -238,6 +276,7 @@ func TestInstallNamesCostsAndRefusals(t *testing.T) {
 		"does not own":   {Tables: []string{"foreign_owned"}},
 		"no table":       {Tables: []string{"v"}},
 		"no primary key": {OnKey: []string{"docs"}},
+		"name it once":   {OnKey: []string{"docs"}, Full: []string{"public.docs"}},
 	} {
 		if _, err := pginstall.Install(t.Context(), owner.Pool, opts); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -1,74 +1,100 @@
 package pginstall
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
+	"maps"
 )
 
-// format is the version of the record.
-const format = 1
+// format is the version of the record that this release writes. It reads the earlier one too.
+const format = 2
 
-// A record is the comment on the publication. It says what to put back.
+// A choice is how the user asked for a table, its partitions and its children to be followed.
+type choice string
+
+const (
+	followAnyhow choice = "yes"
+	followOnKey  choice = "key"
+	followFull   choice = "full"
+	followNot    choice = "no"
+)
+
+// A record is the comment on the publication, as sql/record.sql gives it.
 type record struct {
-	Format int      `json:"larder"`
-	Tables []change `json:"tables"`
+	All    bool             `json:"all"` // every table is to be followed, unless its entry says otherwise
+	Tables map[uint32]entry `json:"tables"`
 }
 
-// A change is the replica identity that a table had before it was installed. The
-// OID finds the table after a rename, and the name after a dump and restore.
-type change struct {
-	OID    uint32   `json:"oid"`
-	Name   string   `json:"name"`
-	Before identity `json:"before"`
-	Index  string   `json:"index,omitempty"` // quoted, if Before is byIndex
+type entry struct {
+	Follow choice `json:"follow,omitempty"`
+
+	// Before is the replica identity that install replaced, and Index its index, quoted.
+	Before string `json:"before,omitempty"`
+	Index  string `json:"index,omitempty"`
+
+	// MadeFull says that an installation of format 1 set FULL, and fullPublication does not list the table yet.
+	MadeFull bool `json:"made_full,omitempty"`
 }
 
-// parseRecord takes no comment at all for an empty record.
-func parseRecord(comment string) (record, error) {
-	r := record{Format: format}
+// parseFormat returns the format of a record. No comment at all is an empty record, of format 0.
+func parseFormat(comment string) (int, error) {
 	if comment == "" {
-		return r, nil
+		return 0, nil
 	}
-	if err := json.Unmarshal([]byte(comment), &r); err != nil {
-		return r, fmt.Errorf("the comment on publication %s is not the one that Larder wrote; put that back, or remove it", Publication)
+	var r struct {
+		Format int `json:"larder"`
 	}
-	if r.Format != format {
-		return r, fmt.Errorf("publication %s has format %d and this release reads format %d; upgrade Larder", Publication, r.Format, format)
+	if err := json.Unmarshal([]byte(comment), &r); err != nil || r.Format < 1 {
+		return 0, fmt.Errorf("the comment on publication %s is not the one that Larder wrote; put that back, or remove it", Publication)
 	}
-	return r, nil
+	if r.Format > format {
+		return 0, fmt.Errorf("publication %s has format %d and this release reads format %d; upgrade Larder", Publication, r.Format, format)
+	}
+	return r.Format, nil
 }
 
-// changes returns the entries of those tables that still exist, by their present OID and name.
-func (r record) changes(tables []Table) map[uint32]change {
-	byOID, byName := map[uint32]Table{}, map[string]Table{}
-	for _, t := range tables {
-		byOID[t.OID], byName[t.Name] = t, t
-	}
-	// An OID means nothing in a restored database, where no entry matches both ways.
-	sameDatabase := slices.ContainsFunc(r.Tables, func(c change) bool { return byOID[c.OID].Name == c.Name })
-	found := map[uint32]change{}
-	for _, c := range r.Tables {
-		t, ok := byName[c.Name]
-		if same, exists := byOID[c.OID]; exists && (sameDatabase || !ok && same.published) {
-			t, ok = same, true
-		}
-		if ok {
-			c.OID, c.Name = t.OID, t.Name
-			found[t.OID] = c
-		}
-	}
-	return found
+func readRecord(ctx context.Context, q Querier) (r record, err error) {
+	err = q.QueryRow(ctx, recordSQL, unprepared).Scan(&r)
+	return r, err
 }
 
-// recordSQL returns the statement that stores changes.
-func recordSQL(changes map[uint32]change, tables []Table) string {
-	r := record{Format: format, Tables: []change{}}
-	for _, t := range tables {
-		if c, ok := changes[t.OID]; ok {
-			r.Tables = append(r.Tables, c)
+func (r record) clone() record { return record{All: r.All, Tables: maps.Clone(r.Tables)} }
+
+func (r record) set(table uint32, how choice) {
+	e := r.Tables[table]
+	e.Follow = how
+	r.Tables[table] = e
+}
+
+// choose makes a choice for a table. It replaces those that were made for its partitions and children.
+func (r record) choose(table namedTable, how choice) {
+	for _, oid := range table.tree {
+		r.set(oid, "")
+	}
+	inherits := false
+	for _, oid := range table.ancestors {
+		inherits = inherits || r.Tables[oid].Follow != ""
+	}
+	if how != followAnyhow || !r.All || inherits {
+		r.set(table.oid, how)
+	}
+}
+
+// rememberSQL returns the statement that turns the choices of was into those of r, and whether any differ.
+// It names tables, so that a printed script suits another database.
+func (r record) rememberSQL(ctx context.Context, q Querier, was record) (sql string, differs bool, err error) {
+	changes := map[uint32]choice{}
+	for oid, e := range r.Tables {
+		if e.Follow != was.Tables[oid].Follow {
+			changes[oid] = e.Follow
 		}
 	}
-	text, _ := json.Marshal(r) // numbers and strings cannot fail
-	return "COMMENT ON PUBLICATION " + Publication + " IS " + dollarQuote(string(text))
+	const byName = `SELECT coalesce(jsonb_object_agg(key::oid::regclass::text, jsonb_build_object('follow', nullif(value, ''))), '{}')::text
+		FROM jsonb_each_text($1::jsonb)`
+	text, _ := json.Marshal(changes) // numbers and strings cannot fail
+	var named string
+	err = q.QueryRow(ctx, byName, unprepared, string(text)).Scan(&named)
+	sql = fmt.Sprintf("SELECT larder_tracking.remember(%t, %s::jsonb)", r.All, dollarQuote(named))
+	return sql, len(changes) > 0 || r.All != was.All, err
 }

@@ -1,29 +1,13 @@
 package pginstall
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 )
-
-// An identity is a value of pg_class.relreplident.
-type identity string
-
-const (
-	byPrimaryKey identity = "d"
-	byIndex      identity = "i"
-	byWholeRow   identity = "f"
-	byNothing    identity = "n"
-)
-
-// clause returns the SQL that sets an identity.
-func (id identity) clause(table, index string) string {
-	words := map[identity]string{byPrimaryKey: "DEFAULT", byIndex: "USING INDEX " + index, byWholeRow: "FULL", byNothing: "NOTHING"}
-	return "ALTER TABLE ONLY " + table + " REPLICA IDENTITY " + words[id]
-}
 
 // A Table is one that holds rows: a plain table or a partition.
 type Table struct {
@@ -38,30 +22,26 @@ type Table struct {
 	// WritesFail says that, as it is published, PostgreSQL refuses UPDATE and DELETE.
 	WritesFail bool `json:"writes_fail"`
 
-	// ToastBytes is the size of its large values, which Full logs again at each UPDATE.
+	// ToastBytes is the size of the values that it stores out of line, which Full logs again at each UPDATE.
 	ToastBytes int64 `json:"toast_bytes"`
-
-	identity identity
-	index    string   // the index of byIndex, if it exists
-	indexes  []string // all that could be one
-
-	primaryKey, unlogged, owned, published, filtered bool
-
-	// Since PostgreSQL 18, an identity's generated columns must be published.
-	storedColumn, virtualColumn bool
-
-	publishedElsewhere, columnListElsewhere bool
 }
+
+// Upkeep says what looks after an installation when the schema changes.
+type Upkeep string
+
+// The kinds of Upkeep.
+const (
+	ByTrigger Upkeep = "trigger" // inside each migration
+	ByLeader  Upkeep = "leader"  // soon after it, by Maintain
+	ByNobody  Upkeep = "none"    // the installation lacks the functions
+)
 
 // State is what a database has installed.
 type State struct {
 	Installed bool    `json:"installed"`
+	All       bool    `json:"all"` // new tables are followed too
+	Upkeep    Upkeep  `json:"upkeep"`
 	Tables    []Table `json:"tables"`
-
-	version          int
-	whole, generated bool // the publication sends every kind of change; and stored generated columns
-	comment          string
-	record           record
 }
 
 // FollowedSQL selects the OIDs of the tables whose every change is published.
@@ -74,183 +54,110 @@ const FollowedSQL = `
 
 const wholePublication = "p.pubinsert AND p.pubupdate AND p.pubdelete AND p.pubtruncate AND NOT p.pubviaroot"
 
-const publicationSQL = `
-	SELECT current_setting('server_version_num')::int, p.oid IS NOT NULL, coalesce(` + wholePublication + `, false),
-	       coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false), coalesce(obj_description(p.oid, 'pg_publication'), '')
-	  FROM (SELECT) one LEFT JOIN pg_publication p ON p.pubname = '` + Publication + `'`
+// An installation is what a database has, apart from its tables.
+type installation struct {
+	version   int
+	published bool // the publication exists
+	whole     bool // it sends every kind of change, and stored generated columns
+	leftovers bool // fullPublication or the schema exists
+	upkeep    Upkeep
+	comment   string
 
-const tablesSQL = `
-	WITH elsewhere AS MATERIALIZED (
-	    SELECT t.relid FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-	     WHERE p.pubname <> '` + Publication + `' AND (p.pubupdate OR p.pubdelete))
-	SELECT c.oid, format('%I.%I', n.nspname, c.relname), c.oid IN (` + FollowedSQL + `),
-	       coalesce(pg_relation_size(c.reltoastrelid), 0),
-	       c.relreplident::text, coalesce(i.identity, ''), i.names, coalesce(i.primary_key, false),
-	       c.relpersistence <> 'p', pg_has_role(c.relowner, 'USAGE'),
-	       r.oid IS NOT NULL, r.prqual IS NOT NULL OR r.prattrs IS NOT NULL,
-	       EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped),
-	       EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped),
-	       c.oid IN (SELECT relid FROM elsewhere),
-	       EXISTS (SELECT FROM pg_publication_rel o WHERE o.prattrs IS NOT NULL AND o.oid IS DISTINCT FROM r.oid
-	                  AND (o.prrelid = c.oid OR o.prrelid IN (SELECT pg_partition_ancestors(c.oid))))
-	  FROM pg_class c
-	  JOIN pg_namespace n ON n.oid = c.relnamespace
-	  LEFT JOIN pg_publication_rel r ON r.prrelid = c.oid
-	       AND r.prpubid = (SELECT oid FROM pg_publication WHERE pubname = '` + Publication + `'),
-	       LATERAL (SELECT max(quote_ident(x.relname)) FILTER (WHERE indisreplident) AS identity,
-	                       array_agg(quote_ident(x.relname)) AS names, bool_or(indisprimary) AS primary_key
-	                  FROM pg_index JOIN pg_class x ON x.oid = indexrelid
-	                 WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate) i
-	 WHERE c.relkind = 'r' AND c.relpersistence <> 't' AND c.oid >= 16384 AND n.nspname <> 'information_schema'
-	 ORDER BY 2`
+	user  string // the role that is asking
+	owner string // of the publication, or user if there is none
+	mine  bool   // user has the owner's rights
+
+	format int
+	record record
+}
+
+const installationSQL = `
+	SELECT current_setting('server_version_num')::int, p.oid IS NOT NULL,
+	       coalesce(` + wholePublication + ` AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's', false),
+	       marks OR to_regnamespace('larder_tracking') IS NOT NULL,
+	       CASE WHEN NOT marks OR NOT EXISTS (
+	                 SELECT FROM pg_proc WHERE proname = 'maintain' AND pronamespace = to_regnamespace('larder_tracking') AND prosecdef) THEN 'none'
+	            WHEN (` + HasTriggerSQL + `) THEN 'trigger' ELSE 'leader' END,
+	       coalesce(obj_description(p.oid, 'pg_publication'), ''),
+	       current_user::text, coalesce(pg_get_userbyid(p.pubowner), current_user)::text, coalesce(pg_has_role(p.pubowner, 'USAGE'), true)
+	  FROM (SELECT EXISTS (SELECT FROM pg_publication WHERE pubname = '` + fullPublication + `') AS marks) one
+	  LEFT JOIN pg_publication p ON p.pubname = '` + Publication + `'`
+
+// readObjects returns an installation without its record.
+func readObjects(ctx context.Context, q Querier) (in installation, err error) {
+	err = q.QueryRow(ctx, installationSQL, unprepared).
+		Scan(&in.version, &in.published, &in.whole, &in.leftovers, &in.upkeep, &in.comment, &in.user, &in.owner, &in.mine)
+	return in, err
+}
+
+// inspect calls fn with the installation, in a transaction that waits only briefly for any lock.
+func inspect(ctx context.Context, db DB, fn func(pgx.Tx, installation) error) error {
+	return transact(ctx, db, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SET LOCAL standard_conforming_strings = on", stall.Milliseconds())); err != nil {
+			return err
+		}
+		in, err := readObjects(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if in.version < 15_00_00 {
+			return errors.New("tracking needs PostgreSQL 15 or later")
+		}
+		in.format, err = parseFormat(in.comment)
+		if err != nil {
+			return err
+		}
+		in.record, err = readRecord(ctx, tx)
+		if err != nil {
+			return err
+		}
+		return fn(tx, in)
+	})
+}
 
 // Read returns the state of a database.
 func Read(ctx context.Context, db DB) (state State, err error) {
-	err = transact(ctx, db, func(tx pgx.Tx) (err error) {
-		state, err = read(ctx, tx)
+	err = inspect(ctx, db, func(tx pgx.Tx, in installation) error {
+		findings, err := survey{record: in.record, role: in.owner}.run(ctx, tx)
+		state = State{Installed: in.published, All: in.record.All, Upkeep: in.upkeep, Tables: []Table{}}
+		for _, f := range findings {
+			state.Tables = append(state.Tables, f.now())
+		}
 		return err
 	})
 	return state, err
 }
 
+// now returns the table as it stands.
+func (f finding) now() Table {
+	const mend = "; running `larder postgres install` again mends that"
+	t := Table{OID: f.oid, Name: f.name, Followed: f.followed, Full: f.full, WritesFail: f.failure != "", ToastBytes: f.toastBytes}
+	switch {
+	case t.WritesFail && f.needsWork && (f.publish || !f.madeFull && !f.full):
+		t.Problem = "UPDATE and DELETE fail, since " + f.failure + mend
+	case t.WritesFail:
+		t.Problem = "UPDATE and DELETE fail, since " + f.failure
+	case f.followed:
+	case f.published:
+		t.Problem = "the publication leaves out some of its changes" + mend
+	default:
+		t.Problem = cmp.Or(f.refusal, "it is not in the publication yet"+mend)
+	}
+	return t
+}
+
 // ErrNotInstalled is returned by Check.
 var ErrNotInstalled = errors.New("the database has no publication " + Publication + "; run `larder postgres install --all`")
 
-// A Querier is a connection, a pool or a transaction.
-type Querier interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
-
 // Check returns as problem what keeps this release from following the publication.
 func Check(ctx context.Context, q Querier) (problem, err error) {
-	s, err := readPublication(ctx, q)
+	in, err := readObjects(ctx, q)
 	if err != nil {
 		return nil, err
 	}
-	if !s.Installed {
+	if !in.published {
 		return ErrNotInstalled, nil
 	}
-	_, problem = parseRecord(s.comment)
+	_, problem = parseFormat(in.comment)
 	return problem, nil
-}
-
-func readPublication(ctx context.Context, q Querier) (s State, err error) {
-	err = q.QueryRow(ctx, publicationSQL, unprepared).Scan(&s.version, &s.Installed, &s.whole, &s.generated, &s.comment)
-	return s, err
-}
-
-func read(ctx context.Context, tx pgx.Tx) (State, error) {
-	s, err := readPublication(ctx, tx)
-	if err != nil {
-		return s, err
-	}
-	if s.version < 15_00_00 {
-		return s, errors.New("tracking needs PostgreSQL 15 or later")
-	}
-	if s.record, err = parseRecord(s.comment); err != nil {
-		return s, err
-	}
-	rows, _ := tx.Query(ctx, tablesSQL, unprepared) // CollectRows returns the error
-	s.Tables, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (t Table, err error) {
-		err = row.Scan(&t.OID, &t.Name, &t.Followed, &t.ToastBytes, &t.identity, &t.index, &t.indexes, &t.primaryKey,
-			&t.unlogged, &t.owned, &t.published, &t.filtered, &t.storedColumn, &t.virtualColumn,
-			&t.publishedElsewhere, &t.columnListElsewhere)
-		if s.version < 18_00_00 {
-			t.storedColumn = false
-		}
-		t.Full = t.identity == byWholeRow
-		s.judge(&t)
-		return t, err
-	})
-	s.Tables = withoutOwn(s.Tables)
-	return s, err
-}
-
-// withoutOwn leaves out the tables of Larder's outbox and locks.
-func withoutOwn(tables []Table) []Table {
-	kept := []Table{}
-	for _, t := range tables {
-		if t.published || !strings.HasPrefix(t.Name, "larder_outbox.") && !strings.HasPrefix(t.Name, "larder_lock.") {
-			kept = append(kept, t)
-		}
-	}
-	return kept
-}
-
-// judge sets a table's Problem and WritesFail.
-func (s State) judge(t *Table) {
-	const mend = "; `larder postgres install --all` mends that"
-	switch {
-	case t.published && !t.Full && !t.hasKey():
-		t.WritesFail, t.Problem = true, "UPDATE and DELETE fail, since it has no replica identity"+mend
-	case t.published && t.Full && (t.virtualColumn || t.storedColumn && !s.generated):
-		t.WritesFail, t.Problem = true, "UPDATE and DELETE fail, since its replica identity has a generated column that is not published"+mend
-	case t.Followed:
-	case t.published:
-		t.Problem = "the publication leaves out some of its changes" + mend
-	default:
-		if _, err := t.choose(false); err != nil {
-			t.Problem = err.Error()
-		} else {
-			t.Problem = "it is not installed"
-		}
-	}
-}
-
-func (t Table) hasKey() bool {
-	return t.identity == byPrimaryKey && t.primaryKey || t.identity == byIndex && t.index != ""
-}
-
-// whyNotFull says what would fail with the whole row as identity, or returns "".
-func (t Table) whyNotFull() string {
-	switch {
-	case t.virtualColumn:
-		return "it has a virtual generated column"
-	case t.storedColumn && t.publishedElsewhere:
-		return "it has a generated column and is in another publication"
-	case t.columnListElsewhere:
-		return "another publication has a column list for it"
-	}
-	return ""
-}
-
-// choose returns the identity under which the table stays writable once it is published.
-func (t Table) choose(onKey bool) (identity, error) {
-	switch why := t.whyNotFull(); {
-	case t.unlogged:
-		return "", errors.New("it is unlogged, so its changes are not in the WAL")
-	case why == "" && !onKey:
-		return byWholeRow, nil
-	case t.hasKey():
-		return t.identity, nil
-	case t.primaryKey:
-		return byPrimaryKey, nil
-	case why == "":
-		return "", errors.New("it has no primary key to be left on")
-	default:
-		return "", fmt.Errorf("%s, and has no primary key, so publishing it would make UPDATE fail", why)
-	}
-}
-
-// resolve returns the OIDs of the named tables, their partitions and their children.
-func resolve(ctx context.Context, tx pgx.Tx, names []string) (map[uint32]bool, error) {
-	const sql = `
-		WITH RECURSIVE tree (oid) AS (
-		    SELECT oid FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p') AND relpersistence <> 't' AND oid >= 16384
-		  UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid)
-		SELECT array_agg(oid) FROM tree`
-	oids := map[uint32]bool{}
-	for _, name := range names {
-		var found []uint32
-		if err := tx.QueryRow(ctx, sql, unprepared, strings.TrimSpace(name)).Scan(&found); err != nil {
-			return nil, fmt.Errorf("table %q: %w", name, err)
-		}
-		if found == nil {
-			return nil, fmt.Errorf("there is no table %q; write it as SQL does, with its schema if needed, and name a view's tables instead of the view", name)
-		}
-		for _, oid := range found {
-			oids[oid] = true
-		}
-	}
-	return oids, nil
 }
