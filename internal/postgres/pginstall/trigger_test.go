@@ -105,7 +105,8 @@ func TestTheTriggerReadsNoMoreInALargeSchema(t *testing.T) {
 	rowsRead := func() (rows int) {
 		const migration = `CREATE TABLE a (id int PRIMARY KEY, n int); ALTER TABLE a ADD m int; ALTER TABLE a DROP m;
 			ALTER TABLE t ATTACH PARTITION a FOR VALUES IN (2); DROP TABLE a;`
-		const sum = "SELECT sum(seq_tup_read + idx_tup_fetch)::int FROM pg_stat_xact_sys_tables"
+		const sum = `SELECT sum(pg_stat_get_xact_tuples_returned(r) + pg_stat_get_xact_tuples_fetched(r))::int FROM (
+			SELECT indexrelid FROM pg_index WHERE indexrelid < 16384 UNION SELECT indrelid FROM pg_index WHERE indexrelid < 16384) catalogs (r)`
 		for range 2 { // the first run fills the session's caches
 			tx := s.owner.begin("")
 			var before, after int

@@ -35,7 +35,7 @@ func inBothModes(t *testing.T, schema string, test func(site)) {
 // writeAll has PostgreSQL check, for every table, that it may be updated.
 const writeAll = `DO $$ DECLARE t regclass; BEGIN
 	FOR t IN SELECT oid FROM pg_class WHERE relkind = 'r' AND oid >= 16384 AND relpersistence <> 't' AND pg_has_role(relowner, 'USAGE') LOOP
-		EXECUTE format('DELETE FROM %s WHERE false', t);
+		EXECUTE pg_catalog.format('DELETE FROM %s WHERE false', t);
 	END LOOP; END $$`
 
 // migrate runs sql as the owner, or as a superuser if it starts with "super:". Writes must work
