@@ -61,7 +61,7 @@ func TestAChangeOfSchemaArrivesWithoutSync(t *testing.T) {
 
 func TestATableIsRefusedUntilItIsFollowedAndItsEarlierWritersHaveEnded(t *testing.T) {
 	w := ownWorld(t)
-	w.exec("CREATE TABLE later (id int PRIMARY KEY)")
+	w.exec("DROP SCHEMA larder_tracking CASCADE; CREATE TABLE later (id int PRIMARY KEY)") // so that nothing adds it
 	p := w.synced(Config{})
 	shape := pgshape.New(w.oid("later"), nil, nil, true)
 	refused := func(reason string) {
