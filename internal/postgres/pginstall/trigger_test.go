@@ -163,7 +163,7 @@ func TestAnOrdinaryRoleGainsNoPower(t *testing.T) {
 		CREATE FUNCTION format(text, regclass) RETURNS text RETURN trap()::text;
 		CREATE TABLE files (id int PRIMARY KEY, body text); CREATE INDEX ON files ((id + trap()));` + values("files", "1", "500"))
 	s.look()
-	s.migrate("SET LOCAL search_path = public, pg_catalog; CREATE TEMP TABLE pg_class (); CREATE TABLE u (n int); DROP TABLE pg_temp.pg_class")
+	s.owner.exec("SET LOCAL search_path = public, pg_catalog; CREATE TEMP TABLE pg_class (); CREATE TABLE u (n int); DROP TABLE pg_temp.pg_class")
 	s.has("files=d+ t=f+ u=f+")
 }
 
