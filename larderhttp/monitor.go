@@ -8,17 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
-	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/observe/statuspage"
 )
-
-// maxIntervals is how many intervals the history holds.
-const maxIntervals = 120
 
 // Config configures a Monitor. The zero Config works.
 type Config struct {
@@ -34,25 +28,7 @@ type Config struct {
 
 // Monitor watches one Client. It is safe for concurrent use.
 type Monitor struct {
-	client *larder.Client
-	cfg    Config
-	routes routeTable
-
-	mu      sync.Mutex // protects samples
-	samples []sample   // oldest first
-}
-
-type sample struct {
-	at time.Time
-	larder.Stats
-	trackers []insight.Tracker
-	journals []insight.Journal
-	queries  insight.QueryTotals
-}
-
-func (m *Monitor) sampleAt(at time.Time) sample {
-	n := node.Of(m.client)
-	return sample{at, m.client.Stats(), insight.Of(n).Trackers.Read(), insight.Of(n).Journals.Read(), insight.QueriesOf(n).Totals()}
+	inner *statuspage.Monitor
 }
 
 // New returns a Monitor, which samples the client's statistics until the client
@@ -61,89 +37,56 @@ func New(client *larder.Client, cfg Config) (*Monitor, error) {
 	if client == nil {
 		return nil, errors.New("larderhttp: the client is nil")
 	}
-	if cfg.Interval = cmp.Or(cfg.Interval, 5*time.Second); cfg.Interval < 10*time.Millisecond {
+	cfg.Interval = cmp.Or(cfg.Interval, 5*time.Second)
+	if cfg.Interval < 10*time.Millisecond {
 		return nil, fmt.Errorf("larderhttp: Config.Interval is %v; the least is 10ms", cfg.Interval)
 	}
-	if cfg.Route == nil {
-		cfg.Route = patternOf
+	return &Monitor{statuspage.New(client, statuspage.Config(cfg))}, nil
+}
+
+// Middleware counts each request under its route, with its latency and the cache
+// reads made with its context, on any Client.
+//
+// Put it directly round the http.ServeMux, or round the handlers in it: the
+// route is lost if something in between copies the request.
+func (m *Monitor) Middleware(next http.Handler) http.Handler { return m.inner.Middleware(next) }
+
+// StatusPage returns a read-only page about this process's caches, routes and
+// tracked queries, to mount at any path. It reloads itself unless it has ?paused.
+// With ?format=json, or Accept: application/json, it answers in JSON.
+//
+// It shows no keys or values, but it checks no credentials either: mount it
+// behind your own, or on an internal port.
+func (m *Monitor) StatusPage() http.Handler { return m.inner.StatusPage() }
+
+// Routes returns a snapshot of every route that has had a request, in the order
+// of their names.
+func (m *Monitor) Routes() []RouteStats {
+	routes := m.inner.Routes()
+	stats := make([]RouteStats, len(routes))
+	for i, route := range routes {
+		stats[i] = RouteStats(route)
 	}
-	m := &Monitor{client: client, cfg: cfg}
-	m.record(m.sampleAt(time.Now()))
-	go m.sampleUntil(node.Of(client).Done())
-	return m, nil
+	return stats
 }
 
-func (m *Monitor) sampleUntil(done <-chan struct{}) {
-	ticker := time.NewTicker(m.cfg.Interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-done:
-			return
-		case <-ticker.C:
-			m.record(m.sampleAt(time.Now()))
-		}
-	}
+// RouteStats is a snapshot of one route. Counts run from when the Monitor was
+// made. In JSON, durations are nanoseconds.
+type RouteStats struct {
+	// Route is the pattern, cut to 200 bytes. Requests without one count under
+	// "(no route)", and those past the first 500 routes under "(other routes)".
+	Route    string `json:"route"`
+	Requests int64  `json:"requests"`
+
+	// Hits and Misses count keys. What a loader reads from other caches is left out.
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
+
+	// The latency of requests. Percentiles are right to within a tenth.
+	Mean time.Duration `json:"mean"`
+	P50  time.Duration `json:"p50"`
+	P99  time.Duration `json:"p99"`
 }
 
-func (m *Monitor) record(s sample) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.samples) > maxIntervals {
-		m.samples = slices.Delete(m.samples, 0, 1)
-	}
-	m.samples = append(m.samples, s)
-}
-
-// sampleBefore returns the latest sample from before t, or else the oldest.
-func (m *Monitor) sampleBefore(t time.Time) sample {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	i, _ := slices.BinarySearchFunc(m.samples, t, func(s sample, t time.Time) int { return s.at.Compare(t) })
-	return m.samples[max(i-1, 0)]
-}
-
-// A point is what happened between two samples.
-type point struct {
-	Time        time.Time             `json:"time"` // when the interval ended
-	Length      time.Duration         `json:"length"`
-	SyncAge     time.Duration         `json:"sync_age"`
-	RedisErrors int64                 `json:"redis_errors"`
-	Caches      map[string]cacheUsage `json:"caches"`
-}
-
-type cacheUsage struct {
-	Hits     int64         `json:"hits"`
-	Misses   int64         `json:"misses"`
-	Loads    int64         `json:"loads"`
-	LoadTime time.Duration `json:"load_time"`
-}
-
-func usageOf(c larder.CacheStats) cacheUsage {
-	return cacheUsage{c.LocalHits + c.RedisHits, c.Misses, c.Loads, c.LoadTime}
-}
-
-// plus returns u with v added sign times.
-func (u cacheUsage) plus(sign int64, v cacheUsage) cacheUsage {
-	return cacheUsage{u.Hits + sign*v.Hits, u.Misses + sign*v.Misses, u.Loads + sign*v.Loads, u.LoadTime + time.Duration(sign)*v.LoadTime}
-}
-
-func (m *Monitor) history() []point {
-	m.mu.Lock()
-	samples := slices.Clone(m.samples)
-	m.mu.Unlock()
-
-	points := make([]point, len(samples)-1)
-	for i := range points {
-		before, after := samples[i], samples[i+1]
-		p := point{after.at.UTC(), after.at.Sub(before.at), after.SyncAge, after.RedisErrors - before.RedisErrors, map[string]cacheUsage{}}
-		for _, c := range after.Caches {
-			p.Caches[c.Name] = usageOf(c)
-		}
-		for _, c := range before.Caches {
-			p.Caches[c.Name] = p.Caches[c.Name].plus(-1, usageOf(c))
-		}
-		points[i] = p
-	}
-	return points
-}
+// HitRatio returns the fraction of reads that a tier answered, or 0 before any.
+func (s RouteStats) HitRatio() float64 { return float64(s.Hits) / float64(max(s.Hits+s.Misses, 1)) }

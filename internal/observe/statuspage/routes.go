@@ -1,4 +1,4 @@
-package larderhttp
+package statuspage
 
 import (
 	"cmp"
@@ -23,10 +23,7 @@ const (
 )
 
 // Middleware counts each request under its route, with its latency and the cache
-// reads made with its context, on any Client.
-//
-// Put it directly round the http.ServeMux, or round the handlers in it: the
-// route is lost if something in between copies the request.
+// reads made with its context.
 func (m *Monitor) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		reads := new(scope.Tally)
@@ -49,26 +46,16 @@ func patternOf(r *http.Request) string {
 	return r.Pattern
 }
 
-// RouteStats is a snapshot of one route. Counts run from when the Monitor was
-// made. In JSON, durations are nanoseconds.
+// RouteStats is a snapshot of one route. larderhttp.RouteStats describes the fields.
 type RouteStats struct {
-	// Route is the pattern, cut to 200 bytes. Requests without one count under
-	// "(no route)", and those past the first 500 routes under "(other routes)".
-	Route    string `json:"route"`
-	Requests int64  `json:"requests"`
-
-	// Hits and Misses count keys. What a loader reads from other caches is left out.
-	Hits   int64 `json:"hits"`
-	Misses int64 `json:"misses"`
-
-	// The latency of requests. Percentiles are right to within a tenth.
-	Mean time.Duration `json:"mean"`
-	P50  time.Duration `json:"p50"`
-	P99  time.Duration `json:"p99"`
+	Route    string        `json:"route"`
+	Requests int64         `json:"requests"`
+	Hits     int64         `json:"hits"`
+	Misses   int64         `json:"misses"`
+	Mean     time.Duration `json:"mean"`
+	P50      time.Duration `json:"p50"`
+	P99      time.Duration `json:"p99"`
 }
-
-// HitRatio returns the fraction of reads that a tier answered, or 0 before any.
-func (s RouteStats) HitRatio() float64 { return float64(s.Hits) / float64(max(s.Hits+s.Misses, 1)) }
 
 // Routes returns a snapshot of every route that has had a request, in the order
 // of their names.

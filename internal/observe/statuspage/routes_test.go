@@ -1,6 +1,7 @@
-package larderhttp
+package statuspage
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -34,11 +35,8 @@ func newMonitor(t *testing.T, url string, cfg Config) *Monitor {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = client.Close(context.Background()) })
-	m, err := New(client, cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return m
+	cfg.Interval = cmp.Or(cfg.Interval, 5*time.Second)
+	return New(client, cfg)
 }
 
 func newCache(t *testing.T, m *Monitor, name string, load func(context.Context, string) (string, error)) *larder.Cache[string, string] {
@@ -178,13 +176,4 @@ func TestPercentilesAreRightToWithinATenth(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestNewNamesABadArgument(t *testing.T) {
-	if _, err := New(nil, Config{}); err == nil || !strings.Contains(err.Error(), "client is nil") {
-		t.Errorf("with no client: %v", err)
-	}
-	if _, err := New(newMonitor(t, "", Config{}).client, Config{Interval: 5}); err == nil || !strings.Contains(err.Error(), "Config.Interval is 5ns") {
-		t.Errorf("with a bare number: %v", err)
-	}
 }

@@ -1,4 +1,4 @@
-package larderhttp
+package statuspage
 
 import (
 	"bytes"
@@ -48,12 +48,7 @@ func (m *Monitor) status() status {
 	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(n).Queries()}
 }
 
-// StatusPage returns a read-only page about this process's caches, routes and
-// tracked queries, to mount at any path. It reloads itself unless it has ?paused.
-// With ?format=json, or Accept: application/json, it answers in JSON.
-//
-// It shows no keys or values, but it checks no credentials either: mount it
-// behind your own, or on an internal port.
+// StatusPage returns the page, which answers in HTML or JSON.
 func (m *Monitor) StatusPage() http.Handler { return http.HandlerFunc(m.serveStatus) }
 
 func (m *Monitor) serveStatus(w http.ResponseWriter, r *http.Request) {

@@ -1,4 +1,4 @@
-package larderhttp
+package statuspage
 
 import (
 	"context"
