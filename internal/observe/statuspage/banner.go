@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
@@ -50,16 +50,17 @@ type redisState struct {
 	shards, shardsDown int
 }
 
-func redisStateOf(n *node.Node) redisState {
-	s := redisState{outage: n.Outage()}
-	if n.Store() != nil {
-		topology := n.Store().Topology()
+func redisStateOf(core addon.Core) redisState {
+	health := core.Health()
+	s := redisState{outage: health.Outage}
+	if core.Store() != nil {
+		topology := core.Store().Topology()
 		s.shards, s.shardsDown = len(topology.Shards), topology.Unhealthy()
 	}
-	if e := n.LastRefusal.Load(); e != nil && n.Clock.Now().Sub(e.At) < lately {
+	if e := health.LastRefusal; e != nil && core.Now().Sub(e.At) < lately {
 		s.refusal = e.Err
 	}
-	if e := n.LastReset.Load(); e != nil {
+	if e := health.LastReset; e != nil {
 		s.resetCause = e.Err.Error()
 	}
 	return s

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 )
@@ -53,7 +54,7 @@ func New(client *larder.Client, cfg Config) *Monitor {
 	}
 	m := &Monitor{client: client, cfg: cfg}
 	m.record(m.sampleAt(time.Now()))
-	go m.sampleUntil(node.Of(client).Done())
+	go m.sampleUntil(addon.Of(client).Done())
 	return m
 }
 

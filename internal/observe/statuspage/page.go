@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 )
@@ -43,9 +44,9 @@ type status struct {
 }
 
 func (m *Monitor) status() status {
-	n, now := node.Of(m.client), m.sampleAt(time.Now())
-	d := diagnosis{now: now, before: m.sampleBefore(now.at.Add(-lately)), maxLag: n.MaxLag(), redis: redisStateOf(n)}
-	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(n).Queries()}
+	core, now := addon.Of(m.client), m.sampleAt(time.Now())
+	d := diagnosis{now: now, before: m.sampleBefore(now.at.Add(-lately)), maxLag: core.Health().MaxLag, redis: redisStateOf(core)}
+	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(node.Of(m.client)).Queries()}
 }
 
 // StatusPage returns the page, which answers in HTML or JSON.
@@ -102,6 +103,7 @@ type page struct {
 
 type cacheRow struct {
 	larder.CacheStats
+	Keeper   string // what keeps it right
 	Hits     int64
 	MeanLoad string
 	Plot     plot
@@ -111,8 +113,8 @@ type cacheRow struct {
 const maxQueryRows = 50
 
 func (m *Monitor) newPage(s status, paused bool) page {
-	n := node.Of(m.client)
-	p := page{status: s, HasRedis: n.Store() != nil, Severe: len(s.Problems) > 0 && s.Problems[0].Severe, Interval: m.cfg.Interval}
+	core := addon.Of(m.client)
+	p := page{status: s, HasRedis: core.Store() != nil, Severe: len(s.Problems) > 0 && s.Problems[0].Severe, Interval: m.cfg.Interval}
 	if !paused {
 		p.Reload = int(min(max(m.cfg.Interval, time.Second), 5*time.Second).Seconds())
 	}
@@ -137,18 +139,37 @@ func (m *Monitor) newPage(s status, paused bool) page {
 	}
 	if p.HasRedis {
 		p.Plots = append(p.Plots,
-			newPlot("Sync age", s.History, func(p point) float64 { return p.SyncAge.Seconds() }, n.MaxLag().Seconds(), formatSeconds),
+			newPlot("Sync age", s.History, func(p point) float64 { return p.SyncAge.Seconds() }, core.Health().MaxLag.Seconds(), formatSeconds),
 			newPlot("Redis errors/s", s.History, func(p point) float64 { return float64(p.RedisErrors) / p.Length.Seconds() }, 0, formatNumber))
 	}
 	for _, c := range s.Stats.Caches {
 		ratio := func(p point) float64 { return hitRatio(p.Caches[c.Name], p.Length) }
 		usage := usageOf(c)
 		p.Total = p.Total.plus(1, usage)
-		p.Caches = append(p.Caches, cacheRow{c, usage.Hits, formatSeconds(meanLoad(usage, 0)),
+		p.Caches = append(p.Caches, cacheRow{c, keeperOf(c.KeptRightBy), usage.Hits, formatSeconds(meanLoad(usage, 0)),
 			newPlot("Hit ratio of "+c.Name, s.History, ratio, 1, formatPercent)})
 	}
 	slices.SortStableFunc(p.Caches, func(a, b cacheRow) int { return cmp.Compare(b.Misses, a.Misses) })
 	return p
+}
+
+// keeperOf says in plain words what keeps a cache's entries right.
+func keeperOf(k larder.KeptRightBy) string {
+	total := k.Tracking + k.Outbox + k.Invalidate
+	var parts []string
+	for _, keeper := range []struct {
+		entries int64
+		name    string
+	}{{k.Tracking, "tracked SQL"}, {k.Outbox, "the outbox"}, {k.Invalidate, "only Invalidate and the TTL"}} {
+		switch keeper.entries {
+		case 0:
+		case total:
+			return keeper.name
+		default:
+			parts = append(parts, keeper.name+" ("+counted(keeper.entries, "entry", "entries")+")")
+		}
+	}
+	return strings.Join(parts, "; ")
 }
 
 // These return NaN when there was nothing to measure.

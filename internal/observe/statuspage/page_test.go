@@ -114,6 +114,18 @@ func TestTheQueryThatSpoilsTheRatioComesFirstWithItsCause(t *testing.T) {
 	}
 }
 
+func TestACacheWithSeveralKeepersCountsTheEntriesOfEach(t *testing.T) {
+	for want, k := range map[string]larder.KeptRightBy{
+		"":           {},
+		"the outbox": {Outbox: 3},
+		"tracked SQL (12 entries); only Invalidate and the TTL (1 entry)": {Tracking: 12, Invalidate: 1},
+	} {
+		if got := keeperOf(k); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestAPlotLeavesAGapWhereThereWereNoReads(t *testing.T) {
 	var points []point
 	for _, u := range []cacheUsage{{Hits: 1}, {Hits: 1, Misses: 1}, {}, {Misses: 1}} {

@@ -48,4 +48,16 @@ func TestThePageListsWhatARealTrackerSawWithoutValues(t *testing.T) {
 	if page := pageText(m); !strings.Contains(page, "FROM products WHERE id") || !strings.Contains(page, "Rows decoded here") || strings.Contains(page, "secret") {
 		t.Error(page)
 	}
+
+	unattached := newCache(t, m, "count", func(ctx context.Context, _ string) (n string, err error) {
+		err = admin.QueryRow(ctx, "SELECT count(*)::text FROM products").Scan(&n)
+		return n, err
+	})
+	_, err = unattached.Get(ctx, "all")
+	check(err)
+	for _, want := range []string{`count<br><small class="warn">kept right by only Invalidate and the TTL<`, "kept right by tracked SQL", "attach that pool"} {
+		if page := pageText(m); !strings.Contains(page, want) {
+			t.Errorf("%q is not in %s", want, page)
+		}
+	}
 }
