@@ -14,8 +14,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
-	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 const (
@@ -35,13 +33,20 @@ type CacheOptions struct {
 
 	// Visitor names the visitor or tenant that a GET or HEAD is for. Requests with
 	// the same id share responses, so it must cover all that the handler takes from
-	// their credentials; "" is an id like any other. If ok is false, the request
+	// their credentials and context; "" is an id like any other. If ok is false, the request
 	// goes to the handler. Only a hash of the id is kept.
 	//
-	// If it is nil, every request with a Cookie, Authorization, X-Api-Key,
-	// X-Auth-Token or client certificate goes to the handler. Credentials in any
-	// other header need Visitor, or a Vary that names it.
+	// It stands in the key for Cookie, Authorization, X-Api-Key, X-Auth-Token, the
+	// client certificate and the values in the request's context. If it is nil, a
+	// request with any of the first five goes to the handler, and a response is not
+	// shared if its handler read a context value that may name the visitor.
 	Visitor func(r *http.Request) (id string, ok bool)
+
+	// IgnoreHeaders names request headers that no response depends on, or that Visitor
+	// covers. A final * matches any ending. Every other header is in the key, but for
+	// those that name nobody, such as User-Agent, X-Forwarded-For and tracing ids.
+	// The handler still sees them all, and a response that repeats one is not stored.
+	IgnoreHeaders []string
 
 	// IgnoreQuery names the query parameters that do not matter. A final * matches
 	// any ending, as in "utm_*". A handler whose response may be stored does not
@@ -55,44 +60,83 @@ type CacheOptions struct {
 	// MaxBytes bounds the responses that this process keeps. Zero means 64 MiB.
 	MaxBytes int64
 
-	// Version keeps responses apart from those of other releases. Change it when
-	// a handler or a template changes.
+	// Version keeps responses apart from those of other releases. If it is empty, it is
+	// a hash of the executable, which covers handlers and embedded templates. Set it if
+	// responses are made from files or settings that change while the executable does
+	// not, or to share them between different executables.
 	Version string
+
+	// OutliveRedis is larder.Options.OutliveRedis: while Redis is down, the process goes
+	// on serving its responses that rest on tracked SQL alone. It promises that no URL
+	// needs invalidating by hand or by a write to it, since that may not arrive.
+	OutliveRedis bool
 }
 
 // Cache stores whole responses, as a shared cache in the sense of RFC 9111. It is
 // safe for concurrent use.
 type Cache struct {
-	client  *larder.Client
-	opts    CacheOptions
-	log     *slog.Logger
-	entries *larder.Cache[key, *response]
-	refused refusedKeys
+	client      *larder.Client
+	opts        CacheOptions
+	log         *slog.Logger
+	entries     *larder.Cache[key, *response]
+	refused     refusedKeys
+	contextKeys contextKeys
+	advisor     *advisor
 }
 
 // NewCache returns a Cache. The name is that of a cache of the client, and starts
 // its Refs, as in page:/products/42.
 func NewCache(client *larder.Client, name string, opts CacheOptions) (*Cache, error) {
-	opts.MaxBody, opts.MaxBytes = cmp.Or(opts.MaxBody, 1<<20), cmp.Or(opts.MaxBytes, 64<<20)
-	opts.IgnoreQuery = slices.Clone(opts.IgnoreQuery)
-	if opts.MaxBody < 0 || opts.MaxBody > largestBody {
-		return nil, fmt.Errorf("larderhttp: CacheOptions.MaxBody is %d; it must be from 0 to %d", opts.MaxBody, largestBody)
+	if client == nil {
+		return nil, errors.New("larderhttp: the client is nil")
 	}
-	for _, param := range opts.IgnoreQuery {
-		if param == "" || strings.ContainsAny(strings.TrimSuffix(param, "*"), "*&=?, ") {
-			return nil, fmt.Errorf("larderhttp: CacheOptions.IgnoreQuery has %q; give one name in each element, with * only at its end", param)
-		}
+	opts, err := opts.resolved()
+	if err != nil {
+		return nil, err
+	}
+	log := addon.Of(client).Logger().With("cache", name)
+	if opts.Version == "" {
+		opts.Version = buildVersion(log)
 	}
 	entries, err := larder.New(client, name, loadResponse, larder.Options[key, *response]{
-		TTL: opts.TTL, Jitter: -1, MaxBytes: opts.MaxBytes, Version: opts.Version, Codec: responseCodec,
+		TTL: opts.TTL, Jitter: -1, MaxBytes: opts.MaxBytes, Version: opts.Version, Codec: responseCodec, OutliveRedis: opts.OutliveRedis,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("larderhttp: %w", err)
 	}
-	addon.KeepInForeground(entries)
-	c := &Cache{client: client, opts: opts, log: node.Of(client).Logger().With("cache", name), entries: entries}
+	addon.KeepInForeground(entries) // a load needs a live request
+	c := &Cache{client: client, opts: opts, log: log, entries: entries, advisor: newAdvisor(log)}
 	c.refused.seed = maphash.MakeSeed()
 	return c, nil
+}
+
+// resolved checks the options, and returns a copy with the defaults filled in.
+func (opts CacheOptions) resolved() (CacheOptions, error) {
+	opts.TTL, opts.MaxBody, opts.MaxBytes = cmp.Or(opts.TTL, 5*time.Minute), cmp.Or(opts.MaxBody, 1<<20), cmp.Or(opts.MaxBytes, 64<<20)
+	opts.IgnoreQuery, opts.IgnoreHeaders = slices.Clone(opts.IgnoreQuery), slices.Clone(opts.IgnoreHeaders)
+	if opts.MaxBody < 0 || opts.MaxBody > largestBody {
+		return opts, fmt.Errorf("larderhttp: CacheOptions.MaxBody is %d; it must be from 0 to %d", opts.MaxBody, largestBody)
+	}
+	if err := cmp.Or(checkPatterns("IgnoreQuery", opts.IgnoreQuery, "&=?"), checkPatterns("IgnoreHeaders", opts.IgnoreHeaders, ":")); err != nil {
+		return opts, err
+	}
+	for i, header := range opts.IgnoreHeaders {
+		header = http.CanonicalHeaderKey(header)
+		if kindOf(header) == credential || namesTheSite(header) {
+			return opts, fmt.Errorf("larderhttp: CacheOptions.IgnoreHeaders has %q; credentials are for Visitor to judge, and the host and scheme are always in the key", header)
+		}
+		opts.IgnoreHeaders[i] = header
+	}
+	return opts, nil
+}
+
+func checkPatterns(option string, patterns []string, separators string) error {
+	for _, pattern := range patterns {
+		if pattern == "" || strings.ContainsAny(strings.TrimSuffix(pattern, "*"), "*, "+separators) {
+			return fmt.Errorf("larderhttp: CacheOptions.%s has %q; give one name in each element, with * only at its end", option, pattern)
+		}
+	}
+	return nil
 }
 
 // Ref returns the Ref of the responses to a URL, for every host, visitor and
@@ -127,8 +171,8 @@ func (c *Cache) Clear(ctx context.Context) error { return c.entries.Clear(ctx) }
 
 // Middleware answers GET and HEAD from the cache, with next as the loader: a
 // response depends on the tracked SQL, the caches and the tags that next used
-// through the request's context. Any other method that succeeds, but for OPTIONS
-// and TRACE, invalidates its own URL.
+// through the request's context. Any other method, but for OPTIONS and TRACE,
+// invalidates its own URL before its client gets an answer, unless that is a 4xx.
 //
 // A hit does not reach next, so put what must see every request, such as
 // authorization, outside. Other requests may be waiting for next, so its context
@@ -148,21 +192,22 @@ func (c *Cache) Middleware(next http.Handler) http.Handler {
 }
 
 func (c *Cache) read(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	k, why := c.keyOf(r, w.Header())
+	visitor, why := c.admit(r, w.Header())
 	if why != "" {
+		c.advisor.refused(cause{why: why})
 		forward(next, w, r, why.explain(fwdBypass))
 		return
 	}
-	miss := fwdURIMiss
+	k, miss := c.keyOf(r, w.Header(), visitor), fwdURIMiss
 	for range maxLookups {
 		if why := c.refused.check(k); why != "" {
 			forward(next, w, r, why.explain(fwdBypass))
 			return
 		}
-		x := &exchange{Context: r.Context(), reads: scope.Of(r.Context()), cache: c, key: k, next: next, w: w, r: r, status: miss}
-		found, info, err := c.entries.GetInfo(x, k)
-		if own := x.finish(); own != nil {
-			own.deliver()
+		x := &exchange{cache: c, key: k, visitor: visitor, next: next, w: w, r: r, status: miss}
+		found, info, own, err := x.get()
+		if own != nil {
+			own.conclude()
 			return
 		}
 		switch {
@@ -190,6 +235,10 @@ func (c *Cache) read(next http.Handler, w http.ResponseWriter, r *http.Request) 
 			forward(next, w, r, fwdMethod)
 			return
 		}
+		if !c.contextKeys.allUnset(r.Context(), found.unset) {
+			c.forwardWatched(next, w, r)
+			return
+		}
 		status := statusHit
 		if info.Source == larder.FromLoader {
 			status = miss + "; collapsed"
@@ -201,14 +250,15 @@ func (c *Cache) read(next http.Handler, w http.ResponseWriter, r *http.Request) 
 	forward(next, w, r, miss)
 }
 
-// write follows RFC 9111, section 4.4.
-func (c *Cache) write(next http.Handler, w http.ResponseWriter, r *http.Request) {
-	ref, watched := c.refOf(requestTarget(r)), &statusWatcher{ResponseWriter: w}
-	restoreTags(r.Header)
-	forward(next, watched, r, fwdMethod)
-	if watched.status < http.StatusBadRequest {
-		// After an error the Ref is retried, and the client logs that Redis is failing.
-		_ = c.client.Invalidate(r.Context(), ref)
+// forwardWatched is forward for a request that may have a context value which the stored
+// response was made without. It learns the keys, so that the next request can be checked.
+func (c *Cache) forwardWatched(next http.Handler, w http.ResponseWriter, r *http.Request) {
+	lookups := &lookupWatch{Context: r.Context(), request: r.Context(), keys: &c.contextKeys}
+	inner := r.WithContext(lookups)
+	forward(next, w, inner, refusedContext.explain(fwdBypass))
+	setRoute(r, routeSetBy(r, inner))
+	if found := lookups.result().found; found != "" {
+		c.advisor.refused(cause{refusedContext, found})
 	}
 }
 

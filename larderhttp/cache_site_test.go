@@ -49,7 +49,11 @@ func siteOn(t *testing.T, client *larder.Client, opts larderhttp.CacheOptions, h
 }
 
 func clientOn(t *testing.T, redis *testserver.Redis) *larder.Client {
-	client, err := larder.Open(redis.URL(), larder.Config{Timeout: 20 * time.Second, MaxLag: 20 * time.Second, Logger: slog.New(slog.DiscardHandler)})
+	return clientAt(t, redis.URL())
+}
+
+func clientAt(t *testing.T, url string) *larder.Client {
+	client, err := larder.Open(url, larder.Config{Timeout: 20 * time.Second, MaxLag: 20 * time.Second, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -25,13 +25,20 @@ func TestAResponseLastsItsOwnLifetimeOrElseTheTTL(t *testing.T) {
 		headers []string
 	}{
 		{time.Hour, 200, nil},
-		{time.Hour, 404, nil},
+		{time.Hour, 405, nil},
 		{time.Hour, 301, []string{"Location: /new"}},
 		{10 * time.Minute, 302, []string{"Cache-Control: max-age=600"}},
 		{10 * time.Minute, 200, []string{`Cache-Control: public, x="a, private", Max-Age="600"`}},
 		{10 * time.Hour, 200, []string{"Cache-Control: max-age=0", "Cache-Control: s-maxage=36000"}},
 		{10 * time.Minute, 200, []string{"Cache-Control: max-age=6600", "Age: 6000"}},
 		{10 * time.Minute, 200, []string{date, "Expires: Mon, 01 Jan 2024 00:10:00 GMT"}},
+		{10 * time.Minute, 200, []string{date, "Expires: Monday, 01-Jan-24 00:10:00 GMT"}},
+		{10 * time.Minute, 200, []string{date, "Expires: Mon Jan  1 00:10:00 2024"}},
+		{10 * time.Minute, 200, []string{"Cache-Control: max-age=6600", "Age: 6000, 0"}},
+		{10 * time.Minute, 200, []string{"Age: 3000"}},
+		{10 * time.Minute, 200, []string{"Cache-Control: max-age=6000", "CDN-Cache-Control: max-age=600"}},
+		{10 * time.Minute, 200, []string{"Cache-Control: max-age=600", "CDN-Cache-Control: max-age=6000"}},
+		{10 * time.Minute, 200, []string{"Surrogate-Control: max-age=9;edge, max-age=600+30"}},
 	} {
 		s := newSite(t, larderhttp.CacheOptions{TTL: time.Hour}, answering(c.status, "tea", c.headers...))
 		s.get("/").want(c.status, "tea", wasMiss)
@@ -75,6 +82,19 @@ func TestWhatMayNotBeStoredReachesItsClientWithTheReason(t *testing.T) {
 		{"expired", 200, []string{"Cache-Control: max-age=0"}},
 		{"expired", 200, []string{"Cache-Control: max-age=soon"}},
 		{"expired", 200, []string{"Expires: 0"}},
+		{"expired", 200, []string{"Cache-Control: max-age=3600", "Age: 7200, 0"}},
+		{"expired", 200, []string{"Cache-Control: max-age=3600", "Age: 7200.0"}},
+		{"expired", 200, []string{"Age: 7200"}},
+		{"expired", 200, []string{"Expires: Thu, 18 Aug 2150 2:01:18 GMT"}},
+		{"expired", 200, []string{"Expires: Thu, 18  Aug  2150 02:01:18 GMT"}},
+		{"expired", 200, []string{"Expires: Thursday, 18-Aug-67 02:01:18 PST"}},
+		{"expired", 200, []string{"Cache-Control: max-age=60", "Surrogate-Control: max-age=0"}},
+		{"private", 200, []string{"Cache-Control: max-age=60", "CDN-Cache-Control: private"}},
+		{"private", 200, []string{"Surrogate-Control: private"}},
+		{"no-store", 200, []string{"CDN-Cache-Control: no-store;reason=1"}},
+		{"no-store", 200, []string{"Surrogate-Control: no-store"}},
+		{"no-store", 200, []string{"Cloudflare-CDN-Cache-Control: no-store"}},
+		{"no-cache", 200, []string{"CDN-Cache-Control: no-cache"}},
 		{"status", 302, nil},
 		{"status", 401, nil},
 		{"status", 429, []string{"Cache-Control: max-age=60"}},
@@ -90,6 +110,9 @@ func TestWhatMayNotBeStoredReachesItsClientWithTheReason(t *testing.T) {
 
 	s := newSite(t, defaults, func(w http.ResponseWriter, _ *http.Request) { w.Header()["set-cookie"] = []string{"a=b"} })
 	s.get("/").want(200, "", wasMiss+"; detail=set-cookie")
+
+	const expires = "Expires: Thu, 18 Aug 2150 02:01:18 GMT"
+	newSite(t, defaults, answering(200, "", expires, expires)).get("/").want(200, "", wasMiss+"; detail=expired")
 }
 
 func echoCredentials(w http.ResponseWriter, r *http.Request) {
@@ -278,15 +301,15 @@ func TestOuterAndHopByHopHeadersAreNotReplayed(t *testing.T) {
 
 func TestWhatOuterMiddlewareSaysOfAResponseCounts(t *testing.T) {
 	type secret struct{}
-	for outer, calls := range map[string]int64{"Vary: X-Who": 2, "Set-Cookie: csrf=1": 3, "Cache-Control: private": 3} {
-		s := newSite(t, defaults, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Context().Value(secret{})) })
+	for outer, calls := range map[string]int64{"Vary: Cookie": 2, "Set-Cookie: csrf=1": 3, "Cache-Control: private": 3, "CDN-Cache-Control: no-store": 3} {
+		s := newSite(t, everyoneAlike, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Context().Value(secret{})) })
 		cached := s.handler
 		s.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			headersOf(w.Header(), []string{outer})
-			cached.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), secret{}, r.Header.Get("X-Who"))))
+			cached.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), secret{}, r.Header.Get("Cookie"))))
 		})
 		for _, who := range []string{"ann", "bob", "ann"} {
-			s.get("/", "X-Who: "+who).want(200, who)
+			s.get("/", "Cookie: "+who).want(200, who)
 		}
 		s.wantCalls(calls)
 	}
@@ -397,6 +420,7 @@ func TestNewCacheNamesABadOption(t *testing.T) {
 	client := lardertest.New(t, larder.Config{}).Client
 	for want, opts := range map[string]larderhttp.CacheOptions{
 		"TTL": {TTL: 60}, "MaxBody": {MaxBody: 5 << 20}, "MaxBytes": {MaxBytes: -1}, "IgnoreQuery": {IgnoreQuery: []string{"a,b"}},
+		"IgnoreHeaders": {IgnoreHeaders: []string{"X-Id: 1"}}, "Visitor": {IgnoreHeaders: []string{"cookie"}},
 	} {
 		if _, err := larderhttp.NewCache(client, "page", opts); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v", want, err)

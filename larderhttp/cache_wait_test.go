@@ -19,23 +19,23 @@ func TestWaitingRequestsShareOneLoadButOnlyOfTheirOwnVariant(t *testing.T) {
 	release := make(chan struct{})
 	s := newSite(t, defaults, func(w http.ResponseWriter, r *http.Request) {
 		<-release
-		w.Header().Set("Vary", "accept-language")
-		fmt.Fprint(w, r.Header.Get("Accept-Language"))
+		w.Header().Set("Vary", "user-agent")
+		fmt.Fprint(w, r.Header.Get("User-Agent"))
 	})
-	languages := []string{"de", "fr", "de", "fr", "", "fr"}
+	agents := []string{"de", "fr", "de", "fr", "", "fr"}
 	var replies []<-chan reply
-	for _, language := range languages {
-		replies = append(replies, s.start(t.Context(), "/", "Accept-Language: "+language))
+	for _, agent := range agents {
+		replies = append(replies, s.start(t.Context(), "/", "User-Agent: "+agent))
 	}
 	close(release)
-	for i, language := range languages {
-		if r := (<-replies[i]).want(200, language); i == 2 {
-			r.want(200, language, wasMiss+"; collapsed")
+	for i, agent := range agents {
+		if r := (<-replies[i]).want(200, agent); i == 2 {
+			r.want(200, agent, wasMiss+"; collapsed")
 		}
 	}
-	s.get("/", "Accept-Language: fr").want(200, "fr", wasHit)
+	s.get("/", "User-Agent: fr").want(200, "fr", wasHit)
 	s.wantCalls(3)
-	s.get("/", "Accept-Language: it").want(200, "it", "Cache-Status: Larder; fwd=vary-miss")
+	s.get("/", "User-Agent: it").want(200, "it", "Cache-Status: Larder; fwd=vary-miss")
 }
 
 func TestAResponseForOneClientGoesToNoOtherAndLaterRequestsDoNotQueue(t *testing.T) {
@@ -46,12 +46,12 @@ func TestAResponseForOneClientGoesToNoOtherAndLaterRequestsDoNotQueue(t *testing
 			if header == "X-Call: Private" {
 				larder.Private(r.Context())
 			}
-			answering(200, r.Header.Get("X-Who"), header)(w, r)
+			answering(200, r.Header.Get("X-Request-Id"), header)(w, r)
 		})
 		const n = 4
 		var replies [n]<-chan reply
 		for i := range n {
-			replies[i] = s.start(t.Context(), "/", fmt.Sprint("X-Who: ", i))
+			replies[i] = s.start(t.Context(), "/", fmt.Sprint("X-Request-Id: ", i))
 		}
 		finish := func(waiting int) {
 			for range waiting {
@@ -68,7 +68,7 @@ func TestAResponseForOneClientGoesToNoOtherAndLaterRequestsDoNotQueue(t *testing
 		for i := range n {
 			done := make(chan reply, 1)
 			replies[i] = done
-			go func() { done <- s.get("/", fmt.Sprint("X-Who: ", i)) }()
+			go func() { done <- s.get("/", fmt.Sprint("X-Request-Id: ", i)) }()
 		}
 		s.awaitCalls(2 * n)
 		finish(n)
@@ -128,12 +128,12 @@ func TestTheOthersGetTheirAnswerWhenTheFirstClientDisconnects(t *testing.T) {
 	cached := s.handler
 	s.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		cached.ServeHTTP(w, r)
-		if r.Header.Get("X-First") != "" {
+		if r.Header.Get("X-Request-Id") != "" {
 			returned.Store(true)
 		}
 	})
 	ctx, disconnect := context.WithCancel(t.Context())
-	first := s.start(ctx, "/", "X-First: yes")
+	first := s.start(ctx, "/", "X-Request-Id: yes")
 	s.awaitCalls(1)
 	leaves, stays := s.start(ctx, "/"), s.start(t.Context(), "/")
 	disconnect()
@@ -169,7 +169,7 @@ func TestAPanicReachesOuterMiddlewareAndNoWaitingRequest(t *testing.T) {
 	s := newSite(t, defaults, func(w http.ResponseWriter, r *http.Request) {
 		<-release
 		fmt.Fprint(w, "tea")
-		if r.Header.Get("X-Panic") != "" {
+		if r.Header.Get("X-Request-Id") != "" {
 			panic(http.ErrAbortHandler)
 		}
 	})
@@ -182,7 +182,7 @@ func TestAPanicReachesOuterMiddlewareAndNoWaitingRequest(t *testing.T) {
 		}()
 		cached.ServeHTTP(w, r)
 	})
-	first, second := s.start(t.Context(), "/", "X-Panic: yes"), s.start(t.Context(), "/")
+	first, second := s.start(t.Context(), "/", "X-Request-Id: yes"), s.start(t.Context(), "/")
 	close(release)
 	(<-first).want(http.StatusTeapot, "")
 	(<-second).want(200, "tea")

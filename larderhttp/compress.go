@@ -18,7 +18,7 @@ var gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 
 // compressed returns body as gzip, or nil if that is not allowed or saves under a tenth.
 func compressed(body []byte, contentType string, h http.Header) []byte {
-	if _, forbidden := directive(h, "no-transform"); forbidden || len(body) < minCompressed || !isText(contentType) {
+	if _, forbidden := directive(h["Cache-Control"], "no-transform"); forbidden || len(body) < minCompressed || !isText(contentType) {
 		return nil
 	}
 	for _, ofTheBytes := range []string{"Content-Encoding", "Content-Digest", "Repr-Digest", "Digest", "Content-Md5"} {

@@ -17,47 +17,68 @@ const (
 	maxHostLen   = 300
 )
 
-// A key names one stored response. Nothing in it is normalized, since a handler
-// may tell any two spellings apart.
+// A key names one stored response. The URL is not normalized, since a handler may
+// tell any two spellings apart.
 type key struct {
 	Target  string // the path and query
 	Host    string `larder:"variant"`
 	TLS     bool   `larder:"variant"`
-	Context string `larder:"variant"` // a hash of all else that is known before the handler runs
+	Request hash   `larder:"variant"` // of all else that is known before the handler runs; zero if there is nothing
 	Variant string `larder:"variant"` // a hash of the headers that a response's Vary names
 }
 
-// keyOf returns the key of a GET or HEAD, or why it may not use the cache. outer
-// holds the response headers that outer middleware has set.
-func (c *Cache) keyOf(r *http.Request, outer http.Header) (key, refusal) {
-	why := requestRefusal(r)
+type hash [24]byte
+
+// admit returns the visitor that a GET or HEAD is for, or why it may not use the cache.
+// outer holds the response headers that outer middleware has set.
+func (c *Cache) admit(r *http.Request, outer http.Header) (visitor string, why refusal) {
+	why = requestRefusal(r)
 	if why == "" && len(outer) > 0 {
 		why = privacyRefusal(outer)
 	}
 	if why != "" {
-		return key{}, why
+		return "", why
 	}
-	visitor, ok := "", !hasCredentials(r)
+	var ok bool
 	if c.opts.Visitor != nil {
 		visitor, ok = c.opts.Visitor(r)
+	} else {
+		ok = !hasCredentials(r)
 	}
 	if !ok {
-		return key{}, refusedCredentials
+		return "", refusedCredentials
 	}
+	return visitor, ""
+}
 
+func (c *Cache) keyOf(r *http.Request, outer http.Header, visitor string) key {
 	target := requestTarget(r)
 	k := key{Target: c.idOf(target), Host: shortened(r.Host, maxHostLen), TLS: r.TLS != nil}
-	// Outer middleware may have rewritten the URL, or put what it varies on in the context.
-	rewritten, varied := "", variantOf(r.Header, outerVary(outer))
+
+	// Outer middleware may have rewritten the URL or the form, or put what it varies on in the context.
+	others := [...]string{visitor, "", "", variantOf(r.Header, outerVary(outer))}
 	if !isTarget(r.URL, target) {
-		rewritten = c.withoutIgnored(r.URL.RequestURI())
+		others[1] = c.withoutIgnored(r.URL.RequestURI())
 	}
-	host, proto := r.Header["X-Forwarded-Host"], r.Header["X-Forwarded-Proto"]
-	if visitor != "" || rewritten != "" || varied != "" || host != nil || proto != nil {
-		text := ref.AppendList(make([]byte, 0, 256), []string{visitor, rewritten, varied})
-		k.Context = digest(ref.AppendList(ref.AppendList(text, host), proto))
+	if r.Form != nil {
+		others[2] = c.changedForm(r)
 	}
-	return k, ""
+	text := ref.AppendList(make([]byte, 0, 512), others[:])
+	withoutHeaders := len(text)
+	text = c.appendKeyedHeaders(text, r.Header, outer)
+	if len(text) > withoutHeaders || others != [len(others)]string{} {
+		k.Request = hashOf(text)
+	}
+	return k
+}
+
+// changedForm returns r.Form as text, or "" if that is what the query says.
+func (c *Cache) changedForm(r *http.Request) string {
+	form := r.Form.Encode()
+	if form == r.URL.Query().Encode() {
+		return ""
+	}
+	return "?" + c.keptQuery(form)
 }
 
 // requestTarget returns the path and query as the client sent them.
@@ -111,10 +132,7 @@ func (c *Cache) keptQuery(query string) string {
 
 func (c *Cache) ignores(param string) bool {
 	name, _, _ := strings.Cut(param, "=")
-	return slices.ContainsFunc(c.opts.IgnoreQuery, func(pattern string) bool {
-		prefix, wild := strings.CutSuffix(pattern, "*")
-		return name == pattern || wild && strings.HasPrefix(name, prefix)
-	})
+	return matchesAny(c.opts.IgnoreQuery, name)
 }
 
 // variantOf hashes the named headers of a request. It is "" if none is named.
@@ -124,7 +142,11 @@ func variantOf(h http.Header, names []string) string {
 	}
 	text := ref.AppendList(make([]byte, 0, 256), names)
 	for _, name := range names {
-		text = ref.AppendList(text, h[name])
+		values := h[name]
+		if name == "Accept-Encoding" {
+			values = encodingsOffered(h)
+		}
+		text = ref.AppendList(text, values)
 	}
 	return digest(text)
 }
@@ -137,7 +159,12 @@ func shortened(text string, limit int) string {
 	return "sha256 " + digest([]byte(text))
 }
 
-func digest(data []byte) string {
+func hashOf(data []byte) hash {
 	sum := sha256.Sum256(data)
-	return base64.RawURLEncoding.EncodeToString(sum[:24])
+	return hash(sum[:])
+}
+
+func digest(data []byte) string {
+	sum := hashOf(data)
+	return base64.RawURLEncoding.EncodeToString(sum[:])
 }

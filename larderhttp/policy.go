@@ -1,13 +1,10 @@
 package larderhttp
 
 import (
-	"errors"
 	"iter"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 )
 
 // The members of Cache-Status; see RFC 9211.
@@ -23,39 +20,6 @@ const (
 func addStatus(h http.Header, status string) {
 	h["Cache-Status"] = append(slices.Clip(h["Cache-Status"]), status)
 }
-
-// A refusal says why a response is not stored, as the detail of Cache-Status.
-type refusal string
-
-const (
-	refusedCredentials refusal = "credentials"
-	refusedRequestBody refusal = "request-body"
-	refusedUpgrade     refusal = "upgrade"
-	refusedCookie      refusal = "set-cookie"
-	refusedPrivate     refusal = "private"
-	refusedNoStore     refusal = "no-store"
-	refusedNoCache     refusal = "no-cache"
-	refusedVary        refusal = "vary"
-	refusedExpired     refusal = "expired"
-	refusedStatus      refusal = "status"
-	refusedStreamed    refusal = "streamed"
-	refusedSize        refusal = "too-large"
-	refusedSlow        refusal = "too-slow"
-
-	// Waiting requests do get this one: it is from DoNotStore, or SQL that is not followed.
-	refusedByLoader refusal = "do-not-store"
-
-	// These say nothing of the URL's next response.
-	refusedPartial refusal = "partial"
-	refusedFailure refusal = "failed"
-	abandoned      refusal = "abandoned" // the request had ended before its load began
-)
-
-func (why refusal) lasting() bool {
-	return why != refusedPartial && why != refusedFailure && why != abandoned
-}
-
-func (why refusal) explain(status string) string { return status + "; detail=" + string(why) }
 
 var credentialHeaders = []string{"Cookie", "Authorization", "X-Api-Key", "X-Auth-Token"}
 
@@ -76,7 +40,7 @@ func requestRefusal(r *http.Request) refusal {
 	if r.Header["Upgrade"] != nil {
 		return refusedUpgrade
 	}
-	if _, ok := directive(r.Header, "no-store"); ok {
+	if _, ok := directive(r.Header["Cache-Control"], "no-store"); ok {
 		return refusedNoStore
 	}
 	return ""
@@ -88,7 +52,7 @@ func privacyRefusal(h http.Header) refusal {
 		return refusedCookie
 	}
 	for _, why := range []refusal{refusedPrivate, refusedNoStore} {
-		if _, ok := directive(h, string(why)); ok {
+		if forbids(h, why) {
 			return why
 		}
 	}
@@ -100,35 +64,48 @@ func privacyRefusal(h http.Header) refusal {
 	return ""
 }
 
-// A freshness is what a response says of its own life.
-type freshness struct {
-	explicit bool // otherwise it lasts CacheOptions.TTL
-	lifetime time.Duration
-	age      time.Duration // that it had when the handler wrote it
+// controlHeaders hold directives for shared caches: RFC 9111, RFC 9213 and the W3C's Edge
+// Architecture. Larder stands in for the origin, and cannot tell which is meant for it,
+// so the strictest counts.
+var controlHeaders = []string{"Cache-Control", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control", "Surrogate-Control"}
+
+// forbids reports whether a response has the directive that a refusal is named after.
+func forbids(h http.Header, why refusal) bool {
+	for _, name := range controlHeaders {
+		if _, ok := directive(h[name], string(why)); ok {
+			return true
+		}
+	}
+	return false
+}
+
+// isEndless reports whether a response of this type is a live stream.
+func isEndless(contentType string) bool {
+	contentType = strings.ToLower(contentType)
+	return strings.HasPrefix(contentType, "text/event-stream") || strings.HasPrefix(contentType, "multipart/x-mixed-replace")
 }
 
 // judge applies RFC 9111, section 3, to the status and the headers that a handler set.
-func judge(status int, h http.Header) (freshness, refusal) {
-	f := freshnessOf(h)
+func judge(status int, h http.Header, f freshness) refusal {
 	if why := privacyRefusal(h); why != "" {
-		return f, why
+		return why
 	}
-	if _, ok := directive(h, "no-cache"); ok {
-		return f, refusedNoCache
+	if forbids(h, refusedNoCache) {
+		return refusedNoCache
 	}
 	switch {
 	case status >= http.StatusInternalServerError:
-		return f, refusedFailure
+		return refusedFailure
 	case status < http.StatusOK || h["Trailer"] != nil:
-		return f, refusedStreamed
+		return refusedStreamed
 	case slices.Contains(partialStatuses, status):
-		return f, refusedPartial
+		return refusedPartial
 	case !f.explicit && !slices.Contains(cacheableStatuses, status), slices.Contains(uncacheableStatuses, status), http.StatusText(status) == "":
-		return f, refusedStatus
-	case f.explicit && f.lifetime <= f.age:
-		return f, refusedExpired
+		return refusedStatus
+	case f.lifetime <= f.age:
+		return refusedExpired
 	}
-	return f, ""
+	return ""
 }
 
 var (
@@ -140,39 +117,12 @@ var (
 	uncacheableStatuses = []int{428, 429, 431}
 )
 
-// freshnessOf follows RFC 9111, section 4.2.1. What cannot be read has expired.
-func freshnessOf(h http.Header) freshness {
-	f := freshness{explicit: true, age: seconds(h.Get("Age"))}
-	for _, name := range []string{"s-maxage", "max-age"} {
-		if value, ok := directive(h, name); ok {
-			f.lifetime = seconds(value)
-			return f
-		}
-	}
-	if f.explicit = len(h["Expires"]) > 0; f.explicit {
-		date, err := http.ParseTime(h.Get("Date"))
-		if err != nil {
-			date = time.Now()
-		}
-		if expires, err := http.ParseTime(h.Get("Expires")); err == nil {
-			f.lifetime = expires.Sub(date)
-		}
-	}
-	return f
-}
-
-func seconds(text string) time.Duration {
-	n, err := strconv.ParseUint(text, 10, 31)
-	if err != nil && !errors.Is(err, strconv.ErrRange) {
-		return 0
-	}
-	return time.Duration(n) * time.Second
-}
-
-// directive returns the argument of the first Cache-Control directive of a name.
-func directive(h http.Header, name string) (argument string, ok bool) {
-	for member := range members(h["Cache-Control"]) {
-		if found, argument, _ := strings.Cut(member, "="); strings.EqualFold(strings.TrimSpace(found), name) {
+// directive returns the argument of the first directive of a name, with its parameters.
+func directive(lines []string, name string) (argument string, ok bool) {
+	for member := range members(lines) {
+		found, argument, _ := strings.Cut(member, "=")
+		found, _, _ = strings.Cut(found, ";")
+		if strings.EqualFold(strings.TrimSpace(found), name) {
 			return strings.Trim(argument, `" `), true
 		}
 	}

@@ -24,8 +24,9 @@ type response struct {
 	age         time.Duration
 	plain, gzip representation // gzip is empty if compression does not pay
 
-	vary    []string // the request headers that the handler's Vary names
+	vary    []string // the request headers that select it; see varyOf
 	variant string   // their hash, in the request that it answered
+	unset   []string // the names of the context keys that the handler found no value for
 	route   routeMatch
 }
 
@@ -52,26 +53,26 @@ var unstoredHeaders = []string{
 	"Age", "Content-Length", "Etag",
 }
 
-// newResponse takes a whole response from rec. outer is the client's request, and
-// inner the handler's.
-func newResponse(rec *recorder, outer, inner *http.Request) *response {
+// newResponse takes a whole response from rec.
+func newResponse(rec *recorder, route routeMatch, unset []string) *response {
 	h := rec.own
-	r := &response{status: rec.status, age: rec.fresh.age, route: routeSetBy(outer, inner)}
+	r := &response{status: rec.status, age: rec.fresh.age, route: route, unset: unset}
 	if h.Get("Content-Encoding") != "" { // some handlers compress without saying what it depends on
 		varyOnEncoding(h)
 	}
-	r.vary = headerNames(h["Vary"])
-	r.variant = variantOf(outer.Header, r.vary)
 	if _, set := h["Content-Type"]; !set && len(rec.body) > 0 && h.Get("Content-Encoding") == "" {
 		r.sniffedType = http.DetectContentType(rec.body)
 	}
+	contentType := cmp.Or(rec.sent.Get("Content-Type"), r.sniffedType)
+	r.vary = varyOf(h, contentType)
+	r.variant = variantOf(rec.r.Header, r.vary)
 
 	etag := h.Get("Etag")
 	if etag == "" && r.status == http.StatusOK {
 		etag = `"` + digest(rec.body)[:22] + `"`
 	}
 	r.plain = newRepresentation(rec.body, etag)
-	if packed := compressed(rec.body, cmp.Or(rec.sent.Get("Content-Type"), r.sniffedType), h); packed != nil {
+	if packed := compressed(rec.body, contentType, h); packed != nil {
 		r.gzip = newRepresentation(packed, gzipTag(etag))
 		varyOnEncoding(h)
 	}
@@ -98,8 +99,9 @@ func varyOnEncoding(h http.Header) {
 //	the names in Vary
 //	the route
 //	for each field: its name, "add" or "set", and its values
+//	if there are any: "", "unset", and the names of context keys
 var responseCodec = larder.Codec{
-	Name:    "http-response-1",
+	Name:    "http-response-2",
 	Marshal: func(v any) ([]byte, error) { return (*v.(**response)).encode(), nil },
 	Unmarshal: func(data []byte, v any) (err error) {
 		*v.(**response), err = decodeResponse(data)
@@ -119,6 +121,9 @@ func (r *response) encode() []byte {
 			mode = "add"
 		}
 		data = ref.AppendList(data, append([]string{f.name, mode}, f.values...))
+	}
+	if len(r.unset) > 0 {
+		data = ref.AppendList(data, append([]string{"", "unset"}, r.unset...))
 	}
 	return data
 }
@@ -145,8 +150,9 @@ func decodeResponse(data []byte) (*response, error) {
 	if err != nil || http.StatusText(status) == "" {
 		return nil, errBadResponse
 	}
-	r := &response{status: status, age: seconds(head[2]), sniffedType: head[3], variant: head[4], vary: lists[1], route: lists[2]}
-	r.plain = newRepresentation([]byte(head[6]), head[5])
+	age, _ := seconds(head[2])
+	r := &response{status: status, age: age, sniffedType: head[3], variant: head[4], vary: nilIfEmpty(lists[1]), route: nilIfEmpty(lists[2])}
+	r.plain = newRepresentation(nilIfEmpty([]byte(head[6])), head[5])
 	if head[8] != "" {
 		r.gzip = newRepresentation([]byte(head[8]), head[7])
 	}
@@ -154,7 +160,20 @@ func decodeResponse(data []byte) (*response, error) {
 		if len(list) < 2 {
 			return nil, errBadResponse
 		}
-		r.fields = append(r.fields, field{list[0], list[2:], list[1] == "add"})
+		if list[1] == "unset" {
+			r.unset = list[2:]
+		} else {
+			r.fields = append(r.fields, field{list[0], nilIfEmpty(list[2:]), list[1] == "add"})
+		}
 	}
 	return r, nil
+}
+
+// nilIfEmpty gives an empty list the form that it had before it was encoded. A value that
+// its codec changes in any way is kept out of Redis.
+func nilIfEmpty[T any](list []T) []T {
+	if len(list) == 0 {
+		return nil
+	}
+	return list
 }

@@ -1,4 +1,4 @@
-package main
+package compat_test
 
 import (
 	"context"
@@ -14,8 +14,6 @@ import (
 	"github.com/larder-cache/larder/larderhttp"
 	"github.com/larder-cache/larder/lardertest"
 )
-
-// These tests of larderhttp are in this module to keep chi out of users' builds.
 
 func newPages(t *testing.T) (*lardertest.Env, *larderhttp.Cache) {
 	env := lardertest.New(t, larder.Config{})
