@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 )
 
 const (
@@ -18,8 +20,6 @@ const (
 	rereadAfter = time.Minute
 )
 
-const hasTriggerSQL = "false"
-
 // signs are what a glance reads, apart from the tripwire.
 type signs struct {
 	hash     int64
@@ -28,7 +28,7 @@ type signs struct {
 
 func signsSQL(parts string) string {
 	return `SELECT (` + hashOf(parts) + `),
-		CASE WHEN (` + hasTriggerSQL + `) THEN (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_event_trigger) ELSE '' END,
+		CASE WHEN (` + pginstall.HasTriggerSQL + `) THEN (SELECT string_agg(xmin::text, ' ' ORDER BY oid) FROM pg_event_trigger) ELSE '' END,
 		pg_snapshot_xmin(pg_current_snapshot())::text::int8`
 }
 

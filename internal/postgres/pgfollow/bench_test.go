@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/larder-cache/larder/internal/postgres/pgcatalog"
 	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
@@ -166,26 +168,41 @@ func BenchmarkRowsFollowed(b *testing.B) {
 	}
 }
 
-// One of the leader's looks at the catalog, with 1000 tables of 20 columns and no change.
+// What the leader does to notice changes of schema, with 2000 tables of 10 columns, no event
+// trigger, and a new temporary table each time.
 func BenchmarkCatalog(b *testing.B) {
-	w := newWorld(b, postgres.Get(b))
-	w.exec(`DO $$ BEGIN FOR n IN 1..1000 LOOP
-		EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, %s)', n, (SELECT string_agg(format('c%s int', c), ', ') FROM generate_series(2, 20) c));
+	w := newWorld(b, postgres.Get(b)).asFirstReleased()
+	w.exec(`DO $$ BEGIN FOR n IN 1..2000 LOOP
+		EXECUTE format('CREATE TABLE t%s (id int PRIMARY KEY, %s)', n, (SELECT string_agg(format('c%s int', c), ', ') FROM generate_series(2, 10) c));
 		COMMIT; END LOOP; END $$`)
 	w.exec("ANALYZE")
-	conn, err := w.pool.Acquire(b.Context())
+	pooled, err := w.pool.Acquire(b.Context())
 	w.must(err)
-	defer conn.Release()
+	defer pooled.Release()
+	conn := pooled.Conn()
+	_, err = conn.Exec(b.Context(), "SET jit = off")
+	w.must(err)
 	var catalog pgcatalog.Watcher
-	var times []time.Duration
-	for b.Loop() {
+	catalog.Use(w.items)
+	timed := func(times *[]time.Duration, look func(context.Context, *pgx.Conn) (pgcatalog.Change, error)) {
 		start := time.Now()
-		_, err := catalog.Look(b.Context(), conn.Conn())
+		_, err := look(b.Context(), conn)
 		w.must(err)
-		times = append(times, time.Since(start))
+		*times = append(*times, time.Since(start))
 	}
-	b.ReportMetric(quantile(times, 0), "least-ms")
-	b.ReportMetric(quantile(times, 1), "first-ms")
+	var looks, ticks, writes []time.Duration
+	for b.Loop() {
+		timed(&looks, catalog.Look)
+		w.exec("CREATE TEMP TABLE scratch (id int PRIMARY KEY) ON COMMIT DROP")
+		timed(&ticks, func(ctx context.Context, conn *pgx.Conn) (pgcatalog.Change, error) {
+			return catalog.Glance(ctx, conn, true)
+		})
+		timed(&writes, catalog.GlanceAtRelations)
+	}
+	b.ReportMetric(quantile(looks, 0), "look-ms")
+	b.ReportMetric(quantile(looks, 1), "first-look-ms")
+	b.ReportMetric(quantile(ticks, 0)/quantile(looks, 0), "tick/look")
+	b.ReportMetric(quantile(writes, 0)/quantile(looks, 0), "write/look")
 }
 
 // A fleet reads 10,000 keys by Zipf's law, 4,000 times a second, while 20 rows change a

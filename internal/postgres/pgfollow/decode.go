@@ -8,13 +8,12 @@ import (
 	"github.com/jackc/pglogrepl"
 
 	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
 // maxUnpublished bounds the transactions that wait in the inbox.
 const maxUnpublished = 2_000_000
-
-const schemaMessage = "larder_schema"
 
 // A transaction is one that the stream has begun to send. Nothing of it counts before its commit.
 type transaction struct {
@@ -116,7 +115,7 @@ func (s *stream) decodeContent(tx *transaction, data []byte) error {
 	case !ok:
 		return s.matcher.Apply(msg, tx.began, &tx.ends)
 	case !logical.Transactional:
-	case logical.Prefix == schemaMessage:
+	case logical.Prefix == pginstall.SchemaMessage:
 		tx.announces = true
 	case logical.Prefix == s.follower.group:
 		if r, ok := parseRequest(logical.Content); ok {

@@ -11,6 +11,7 @@
 //   - During its term the leader runs a stream, which reads the slot (stream.go, decode.go),
 //     a watcher, which follows the catalogs and the end of the WAL (watch.go), and a publisher,
 //     which sends out what they put in the inbox (inbox.go, lead.go, backlog.go, notify.go).
+//     It also keeps the installation up to date (upkeep.go).
 //
 // All of it serves one invariant: a process's watermark passes a commit only once the process
 // has applied the commit's Refs for every registered shape. Whatever fails, the watermark stops,

@@ -9,7 +9,7 @@ const fillOther = "INSERT INTO other SELECT repeat('x', 1500) FROM generate_seri
 
 // largeWorld has a table, other, that is not installed.
 func largeWorld(t *testing.T) *world {
-	w := ownWorld(t, "logical_decoding_work_mem=64kB")
+	w := ownWorld(t, "logical_decoding_work_mem=64kB").asFirstReleased()
 	w.exec("CREATE TABLE other (body text)")
 	return w
 }

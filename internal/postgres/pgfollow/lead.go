@@ -38,7 +38,8 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 		return err
 	}
 	defer conn.close()
-	w := &watcher{follower: f, term: t, conn: conn}
+	u := newUpkeep(f)
+	w := &watcher{follower: f, term: t, conn: conn, upkeep: u}
 	sameSchema, err := w.begin(ctx, last)
 	if err != nil {
 		return err
@@ -65,6 +66,7 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 	workers.Go(func() error { return s.read(ctx) })
 	workers.Go(func() error { return w.watch(ctx) })
 	workers.Go(func() error { return p.publish(ctx) })
+	workers.Go(func() error { return u.run(ctx) })
 	return workers.Wait()
 }
 

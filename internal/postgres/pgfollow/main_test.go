@@ -126,10 +126,10 @@ func (w *world) begin(sql string) pgx.Tx {
 	return tx
 }
 
-// stallCatalog keeps the leader from reading the catalog, and so from making
+// stallCatalog keeps the leader from reading one of the catalogs, and so from making
 // watermarks, until the function that it returns is called.
-func (w *world) stallCatalog() (resume func()) {
-	tx := w.begin("LOCK pg_event_trigger")
+func (w *world) stallCatalog(catalog string) (resume func()) {
+	tx := w.begin("LOCK " + catalog)
 	w.eventually("the leader to wait", func() bool {
 		w.exec("SELECT pg_current_xact_id()")
 		return w.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'") > 0
@@ -322,5 +322,11 @@ func bothInstalls(t *testing.T, test func(*testing.T, *world)) {
 func (w *world) withoutTrigger() *world {
 	w.exec(`DO $$ DECLARE t name; BEGIN
 		FOR t IN SELECT evtname FROM pg_event_trigger LOOP EXECUTE format('DROP EVENT TRIGGER %I', t); END LOOP; END $$`)
+	return w
+}
+
+// asFirstReleased leaves only the publication: no event trigger, and nothing that adds new tables.
+func (w *world) asFirstReleased() *world {
+	w.exec("DROP SCHEMA larder_tracking CASCADE")
 	return w
 }

@@ -10,8 +10,13 @@ import (
 
 // Roles belong to the whole server, so this test has its own.
 func TestChangesOfSchemaEndWhatTheyMayAffect(t *testing.T) {
-	w := ownWorld(t).withRedis()
-	_, p := w.pair(Config{})
+	t.Parallel()
+	t.Run("with an event trigger", func(t *testing.T) { changeSchema(t, ownWorld(t)) })
+	t.Run("as first released", func(t *testing.T) { changeSchema(t, ownWorld(t).asFirstReleased()) })
+}
+
+func changeSchema(t *testing.T, w *world) {
+	_, p := w.withRedis().pair(Config{})
 	for _, step := range []struct {
 		sql     string
 		loads   int64
@@ -20,7 +25,7 @@ func TestChangesOfSchemaEndWhatTheyMayAffect(t *testing.T) {
 		{"CREATE TEMP TABLE scratch (id int PRIMARY KEY); DROP TABLE scratch", 0, false},
 		{"ANALYZE items", 0, false},
 		{"CREATE INDEX ON items (owner)", 0, false},
-		{"CREATE UNLOGGED TABLE staging (id int); CREATE SCHEMA tenant; CREATE ROLE reader; CREATE TYPE mood AS ENUM ('ok')", 0, true},
+		{"CREATE UNLOGGED TABLE staging (id int); CREATE SCHEMA tenant; CREATE ROLE reader; CREATE ROLE unused; CREATE TYPE mood AS ENUM ('ok')", 0, true},
 		{"TRUNCATE staging", 0, false},
 		{"ALTER TABLE staging ADD n int", 0, true},
 		{"CREATE FUNCTION one() RETURNS int RETURN 1", 0, true},
@@ -35,6 +40,12 @@ func TestChangesOfSchemaEndWhatTheyMayAffect(t *testing.T) {
 		{"CREATE OR REPLACE FUNCTION one() RETURNS int RETURN 2", rows, true},
 		{"CREATE FUNCTION lower(varchar) RETURNS text RETURN ''", rows, true},
 		{"ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'", rows, true},
+		{"CREATE TEXT SEARCH CONFIGURATION mine (COPY = simple)", 0, true},
+		{"ALTER TEXT SEARCH CONFIGURATION mine RENAME TO yours", rows, true},
+		{"DROP ROLE unused", 0, true},
+		{"GRANT USAGE ON SCHEMA public TO reader", 0, true},
+		{"REVOKE USAGE ON SCHEMA public FROM PUBLIC", rows, true},
+		{"CREATE EXTENSION unaccent", 0, true},
 		{"CREATE TYPE pair AS (a int); CREATE TABLE holder (p pair, s staging[])", 0, true},
 		{"ALTER TYPE pair ADD ATTRIBUTE b int", rows, true},
 		{"ALTER TABLE staging RENAME n TO m", rows, true},
@@ -60,8 +71,8 @@ func TestAChangeOfSchemaArrivesWithoutSync(t *testing.T) {
 }
 
 func TestATableIsRefusedUntilItIsFollowedAndItsEarlierWritersHaveEnded(t *testing.T) {
-	w := ownWorld(t)
-	w.exec("DROP SCHEMA larder_tracking CASCADE; CREATE TABLE later (id int PRIMARY KEY)") // so that nothing adds it
+	w := ownWorld(t).asFirstReleased()
+	w.exec("CREATE TABLE later (id int PRIMARY KEY)")
 	p := w.synced(Config{})
 	shape := pgshape.New(w.oid("later"), nil, nil, true)
 	refused := func(reason string) {

@@ -254,9 +254,9 @@ func TestShapesPastTheLimitAreRefused(t *testing.T) {
 
 // The write's Refs go by while its process is not listening, and the process is back before it waits.
 func TestAnOwnWriteJustBeforeANewSessionIsNotStale(t *testing.T) {
-	w := sharedWorld(t)
+	w := sharedWorld(t).withoutTrigger()
 	leader, p := w.pair(Config{})
-	resume := w.stallCatalog()
+	resume := w.stallCatalog("pg_ts_config_map")
 	defer resume()
 	p.proxy.Cut()
 	w.eventually("the session to end", func() bool { return p.f.session.Load() == nil })

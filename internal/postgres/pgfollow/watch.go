@@ -18,9 +18,11 @@ type watcher struct {
 	follower *Follower
 	term     *term
 	conn     *connection
+	upkeep   *upkeep
 
 	catalog pgcatalog.Watcher
 	digest  int64 // as progress.Catalog
+	version int64 // of the catalogs, when upkeep was last asked for
 
 	snapshot string // at the last barrier
 	lsn      pglogrepl.LSN
@@ -114,6 +116,10 @@ func (w *watcher) round(ctx context.Context, barrierDue bool) error {
 			in.barriers = append(in.barriers, *b)
 		}
 	})
+	if version := w.catalog.Version(); version != w.version {
+		w.version = version
+		signal(w.upkeep.due)
+	}
 	return nil
 }
 
