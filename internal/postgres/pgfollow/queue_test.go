@@ -25,6 +25,9 @@ func (w *world) writeManyRefs() {
 }
 
 func TestAListenerIdleInATransactionDoesNotMakeLarderFillTheQueue(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for CommitLag and a new leader")
+	}
 	w := ownWorld(t)
 	const allowed = 20
 	p := w.synced(Config{QueueShare: allowed / float64(1<<20), CommitLag: time.Second})

@@ -1,9 +1,11 @@
 package pgfollow
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/larder-cache/larder/internal/postgres/pgcatalog"
 	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
@@ -140,5 +142,15 @@ func TestAnOwnWriteJustAfterAnothersChangeOfSchemaIsNotStale(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestAChangeBecomesTheRefsOfItsRelationsCallsAndSchemas(t *testing.T) {
+	f := sharedWorld(t).synced(Config{}).f
+	w := &watcher{follower: f}
+	got := w.refsOf(pgcatalog.Change{Any: true, Relations: []uint32{7}, Calls: []string{"same"}, Schemas: []string{"same"}})
+	want := []string{f.schemaRef, f.src.Ref("t7", ""), f.src.Ref(pgshape.CallGroup("same"), ""), f.src.Ref(pgshape.SchemaGroup("same"), "")}
+	if !slices.Equal(got, want) || got[2] == got[3] {
+		t.Errorf("got %q", got)
 	}
 }

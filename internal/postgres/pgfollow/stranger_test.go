@@ -116,6 +116,9 @@ func TestAStrangersRequestsStopNoLeader(t *testing.T) {
 }
 
 func TestAStrangerWhoHoldsTheLocksStopsCachingAndIsNamed(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits until the lack of a leader counts as a stall")
+	}
 	w := ownWorld(t)
 	forger := w.stranger()
 	first := w.synced(Config{})

@@ -204,6 +204,7 @@ func (w *watcher) readCatalog(ctx context.Context, todo work, forBarrier, commit
 		return nil, err
 	}
 	w.noteDigest()
+	// Entries do not yet depend on pgshape.CallGroup and SchemaGroup, so those alone would end nothing.
 	return w.refsOf(change.ByRelation()), nil
 }
 
@@ -215,6 +216,12 @@ func (w *watcher) refsOf(change pgcatalog.Change) []string {
 	refs := []string{w.follower.schemaRef}
 	for _, oid := range change.Relations {
 		refs = append(refs, src.Ref(pgshape.TableGroup(oid), ""))
+	}
+	for _, name := range change.Calls {
+		refs = append(refs, src.Ref(pgshape.CallGroup(name), ""))
+	}
+	for _, name := range change.Schemas {
+		refs = append(refs, src.Ref(pgshape.SchemaGroup(name), ""))
 	}
 	return refs
 }

@@ -90,6 +90,14 @@ func (s Shape) Uses(column string) bool {
 // TableGroup returns the group of the Ref that ends every entry of a table.
 func TableGroup(table uint32) string { return "t" + strconv.FormatUint(uint64(table), 10) }
 
+// CallGroup returns the group of the Ref that ends the entries whose queries call a function
+// or use an operator of this name, themselves or in a view, policy or function.
+func CallGroup(name string) string { return "f" + Detail([]byte(name)) }
+
+// SchemaGroup returns the group of the Ref that ends the entries whose search path has a
+// schema of this name before its last, whether or not the schema existed.
+func SchemaGroup(name string) string { return "s" + Detail([]byte(name)) }
+
 // Detail returns a hash of the values of a shape's compared columns, in their
 // order. It does not depend on the shape, and is "" if there are none.
 //
