@@ -33,7 +33,7 @@ type Upkeep string
 const (
 	ByTrigger Upkeep = "trigger" // inside each migration
 	ByLeader  Upkeep = "leader"  // soon after it, by Maintain
-	ByNobody  Upkeep = "none"    // the installation lacks the functions
+	ByNobody  Upkeep = "none"    // the installation lacks the functions, or another role owns them
 )
 
 // State is what a database has installed.
@@ -76,7 +76,8 @@ const installationSQL = `
 	       coalesce(` + wholePublication + ` AND coalesce(to_jsonb(p) ->> 'pubgencols', 's') = 's', false),
 	       marks OR to_regnamespace('larder_tracking') IS NOT NULL,
 	       CASE WHEN NOT marks OR NOT EXISTS (
-	                 SELECT FROM pg_proc WHERE proname = 'maintain' AND pronamespace = to_regnamespace('larder_tracking') AND prosecdef) THEN 'none'
+	                 SELECT FROM pg_proc WHERE proname = 'maintain' AND pronamespace = to_regnamespace('larder_tracking')
+	                    AND prosecdef AND proowner = p.pubowner) THEN 'none'
 	            WHEN (` + HasTriggerSQL + `) THEN 'trigger' ELSE 'leader' END,
 	       coalesce(obj_description(p.oid, 'pg_publication'), ''),
 	       current_user::text, coalesce(pg_get_userbyid(p.pubowner), current_user)::text, coalesce(pg_has_role(p.pubowner, 'USAGE'), true)
@@ -91,7 +92,16 @@ func readObjects(ctx context.Context, q Querier) (in installation, err error) {
 }
 
 // inspect calls fn with the installation, in a transaction that waits only briefly for any lock.
+// It starts again if a table was locked just after the survey had found it free.
 func inspect(ctx context.Context, db DB, fn func(pgx.Tx, installation) error) error {
+	err := inspectOnce(ctx, db, fn)
+	if sqlState(err) == lockNotAvailable {
+		return inspectOnce(ctx, db, fn)
+	}
+	return err
+}
+
+func inspectOnce(ctx context.Context, db DB, fn func(pgx.Tx, installation) error) error {
 	return transact(ctx, db, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SET LOCAL standard_conforming_strings = on", stall.Milliseconds())); err != nil {
 			return err

@@ -167,6 +167,18 @@ func TestAnOrdinaryRoleGainsNoPower(t *testing.T) {
 	s.has("files=d+ t=f+ u=f+")
 }
 
+func TestTheTriggerFollowsNoRecordOfAnotherRole(t *testing.T) {
+	s := newSite(t, true, "")
+	s.install(pginstall.Options{})
+	s.exec("DROP PUBLICATION larder_tracking")
+	s.asOwner("other").exec(`CREATE PUBLICATION larder_tracking; COMMENT ON PUBLICATION larder_tracking IS '{"larder": 2, "all": true}'`)
+	s.migrate(keyed)
+	s.look()
+	s.has("t=d")
+	s.install(pginstall.Options{})
+	s.has("t=f+")
+}
+
 func TestDropOwnedByTheInstallerGoesThrough(t *testing.T) {
 	s := newSite(t, true, keyed)
 	admin := s.as("admin", "SUPERUSER")

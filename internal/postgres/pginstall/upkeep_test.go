@@ -85,6 +85,9 @@ const (
 )
 
 func TestNoMigrationMakesAWriteFail(t *testing.T) {
+	if testing.Short() {
+		t.Skip("each case has a database of its own")
+	}
 	onKey, named := pginstall.Options{OnKey: []string{"t"}}, pginstall.Options{Tables: []string{"t"}}
 	cases := map[string]struct {
 		schema     string

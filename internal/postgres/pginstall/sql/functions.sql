@@ -1,6 +1,10 @@
 CREATE OR REPLACE FUNCTION larder_tracking.record() RETURNS jsonb
 LANGUAGE plpgsql STABLE {{settings}} AS $body$
 BEGIN
+IF EXISTS (SELECT FROM pg_publication, pg_namespace WHERE pubname = 'larder_tracking' AND nspname = 'larder_tracking' AND pubowner <> nspowner) THEN
+    -- Another role has written the record, and these functions must not carry out its wishes.
+    RAISE insufficient_privilege USING MESSAGE = 'publication larder_tracking and schema larder_tracking have different owners';
+END IF;
 RETURN (
 {{record}}
 );
@@ -77,12 +81,9 @@ DECLARE
     patience text := current_setting('lock_timeout');
     outer_work text := current_setting('larder.working', true);
     installing oid[] := '{}';
+    large oid[] := '{}';
     t record;
 BEGIN
-    -- This lock holds up no read or write. It keeps out other changes of schema, and of publications.
-    IF pg_has_role((SELECT relowner FROM pg_class WHERE oid = target), 'USAGE') THEN
-        EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', target::regclass);
-    END IF;
     IF cause = 'release' THEN
         stored := jsonb_set(stored, ARRAY['tables', target::text], coalesce(stored -> 'tables' -> target::text, '{}') || '{"follow": "no"}');
     ELSIF cause = 'named' OR cause = 'install' AND NOT EXISTS (
@@ -92,8 +93,16 @@ BEGIN
     END IF;
     SELECT * INTO t FROM larder_tracking.survey(ARRAY[target], stored, '{}', installing, current_user);
     IF t.worth_measuring AND larder_tracking.is_large(target) THEN
-        SELECT * INTO t FROM larder_tracking.survey(ARRAY[target], stored, ARRAY[target], installing, current_user);
+        large := ARRAY[target];
+    ELSIF t.needs_work IS NOT TRUE THEN
+        RETURN;
     END IF;
+
+    -- This lock holds up no read or write. It keeps out other changes of schema, so what the survey says next stays true.
+    IF t.owned THEN
+        EXECUTE format('LOCK TABLE ONLY %s IN SHARE UPDATE EXCLUSIVE MODE', t.name);
+    END IF;
+    SELECT * INTO t FROM larder_tracking.survey(ARRAY[target], stored, large, installing, current_user);
     IF t.needs_work IS NOT TRUE THEN
         RETURN;
     END IF;
