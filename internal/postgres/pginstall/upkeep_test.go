@@ -50,6 +50,7 @@ func (s site) migrate(sql string) {
 		by.exec(sql + ";" + writeAll)
 	} else {
 		by.exec(sql)
+		s.Reset() // a session that has written a partition does not notice that its parent moved to another schema
 		s.agreesWithTheServer()
 		s.look()
 	}
