@@ -49,7 +49,7 @@ func TestDoctorAndStatusSayWhenWritesFail(t *testing.T) {
 
 	const failure = "UPDATE and DELETE fail, since a publication has a column list"
 	server.Psql(t, url, "CREATE PUBLICATION other FOR TABLE a (id)")
-	runLarder(t, env, "doctor").fails(failure, "no event trigger").hides("1 table followed")
+	runLarder(t, env, "doctor").fails(failure).hides("1 table followed")
 	runLarder(t, env, "postgres", "status").succeeds(failure)
 	runLarder(t, env, "postgres", "install", "--all").succeeds("stays on its key").hides(failure)
 

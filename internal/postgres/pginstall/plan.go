@@ -3,6 +3,7 @@ package pginstall
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -71,7 +72,7 @@ func (p Plan) run(ctx context.Context, db DB) error {
 			return ctx.Err()
 		case <-time.After(pause):
 		}
-		steps = append(busy[1:], busy[0]) // another table gets the longer wait
+		steps = slices.Concat(busy[1:], busy[:1]) // another table gets the longer wait
 	}
 	return explain(execAll(ctx, db, p.last))
 }
