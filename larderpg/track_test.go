@@ -163,7 +163,7 @@ func TestAProcessSeesItsOwnWritesAtOnce(t *testing.T) {
 
 func TestWhatIsNotStoredIsAnsweredAndLoggedOnceWithoutValues(t *testing.T) {
 	s := newShop(t, "")
-	s.write("CREATE UNLOGGED TABLE late (id int)")
+	s.write("CREATE TABLE late (id int); ALTER TABLE late REPLICA IDENTITY NOTHING")
 	for sql, reason := range map[string]string{
 		"SELECT brand_name(1), 'secret'":                          "calls brand_name",
 		"SELECT * FROM late WHERE id::text = 'secret'":            "late",

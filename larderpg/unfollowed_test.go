@@ -32,7 +32,7 @@ func TestAResultThatIsNotFollowedAnswersALaterReadOnlyWithinThePromises(t *testi
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShopWith(t, postgres.NewDatabase(t), "", larderpg.Config{CommitLag: c.commitLag})
-			s.write("CREATE UNLOGGED TABLE late AS SELECT 1 AS n")
+			s.write("CREATE TABLE late AS SELECT 1 AS n; ALTER TABLE late REPLICA IDENTITY NOTHING")
 			load, read, joined := selecting(s.pool, "SELECT n FROM late"), make(chan struct{}), make(chan struct{})
 			var first sync.WaitGroup
 			defer first.Wait()
