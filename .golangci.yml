@@ -17,59 +17,81 @@ linters:
     - unconvert
     - unparam
   settings:
-    # Imports run one way: from the root, through these layers from the last to the first.
+    # Imports run one way. Each layer lists the folders of this module that it may import.
     depguard:
       rules:
-        formats:
-          files:
-            - "**/internal/{clock,ref,keys,shape,seal,envelope,index,marks,redisurl,script,tally,turn,work,cycle,txn,slots,store}/*.go"
-            - "!$test"
-          deny:
-            - { pkg: github.com/larder-cache/larder$, desc: the root is above every layer }
-            - { pkg: github.com/larder-cache/larder/internal/view$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/breaker$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/epoch$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/follow$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/publish$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/witness$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/wake$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/source$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/node$, desc: process is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/entry$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/scope$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/lease$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/flight$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/local$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/remote$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/load$, desc: reading is a higher layer }
-        process:
-          files:
-            - "**/internal/{view,breaker,epoch,follow,publish,witness,wake,source,node}/*.go"
-            - "!$test"
-          deny:
-            - { pkg: github.com/larder-cache/larder$, desc: the root is above every layer }
-            - { pkg: github.com/larder-cache/larder/internal/entry$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/scope$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/lease$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/flight$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/local$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/remote$, desc: reading is a higher layer }
-            - { pkg: github.com/larder-cache/larder/internal/load$, desc: reading is a higher layer }
-        reading:
-          files:
-            - "**/internal/{entry,scope,lease,flight,local,remote,load}/*.go"
-            - "!$test"
-          deny:
-            - { pkg: github.com/larder-cache/larder$, desc: the root is above every layer }
+        # These are below everything.
+        base:
+          list-mode: lax
+          files: ["**/internal/{clock,work}/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+        format:
+          list-mode: lax
+          files: ["**/internal/format/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+        redis:
+          list-mode: lax
+          files: ["**/internal/redis/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+            - github.com/larder-cache/larder/internal/redis
+        coherence:
+          list-mode: lax
+          files: ["**/internal/coherence/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+            - github.com/larder-cache/larder/internal/redis
+            - github.com/larder-cache/larder/internal/coherence
+        read:
+          list-mode: lax
+          files: ["**/internal/read/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+            - github.com/larder-cache/larder/internal/redis
+            - github.com/larder-cache/larder/internal/coherence
+            - github.com/larder-cache/larder/internal/read
+        addon:
+          list-mode: lax
+          files: ["**/internal/addon/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+            - github.com/larder-cache/larder/internal/redis
+            - github.com/larder-cache/larder/internal/coherence
+            - github.com/larder-cache/larder/internal/read
+        root:
+          list-mode: lax
+          files: ["${base-path}/*.go", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder, desc: it is not in a lower layer }]
+          allow:
+            - github.com/larder-cache/larder/internal/clock
+            - github.com/larder-cache/larder/internal/work
+            - github.com/larder-cache/larder/internal/format
+            - github.com/larder-cache/larder/internal/redis
+            - github.com/larder-cache/larder/internal/coherence
+            - github.com/larder-cache/larder/internal/read
+            - github.com/larder-cache/larder/internal/addon
         core:
-          files:
-            - "${base-path}/*.go"
-            - "**/internal/{clock,ref,keys,shape,seal,envelope,index,marks,redisurl,script,tally,turn,work,cycle,txn,slots,store,view,breaker,epoch,follow,publish,witness,wake,source,node,entry,scope,lease,flight,local,remote,load}/*.go"
-            - "!$test"
+          files: ["${base-path}/*.go", "**/internal/{clock,work,format,redis,coherence,read,addon}/**", "!$test"]
           deny:
             - { pkg: github.com/jackc, desc: the core knows no database }
+            - { pkg: database/sql$, desc: the core knows no database }
             - { pkg: net/http, desc: the core knows no HTTP }
-            - { pkg: github.com/larder-cache/larder/internal/pg, desc: the core knows no database }
     nolintlint:
       require-explanation: true
       require-specific: true
