@@ -71,6 +71,9 @@ func larderSubject(client *larder.Client, src source) subject {
 			opts.TTL = time.Hour
 		}
 		opts.LoadTimeout = loadTimeout
+		// Tracked workers invalidate nothing by hand, so their entries may outlive Redis.
+		// "small" and the variants keep the default, so that both settings are checked.
+		opts.OutliveRedis = src.tracked && name != "small"
 		cache, err := larder.New(client, name, load, opts)
 		check(err)
 		sh := shelf{cache: name, keys: keysOf(name, ""), remote: opts.Tier == larder.RedisOnly || opts.MaxEntries > 0, get: cache.Get, getMany: cache.GetMany}

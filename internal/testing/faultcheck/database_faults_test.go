@@ -16,7 +16,7 @@ import (
 const statusUpdate = "d\x00\x00\x00\x26r"
 
 // trackedFaults are the faults of a fleet of tracked workers. Those of Redis are
-// free here, since local entries are then kept right through PostgreSQL.
+// free here, since the quiet cache has OutliveRedis.
 var trackedFaults = []fault{
 	onDatabase("PostgreSQL restart", outage, func(f *fleet) func() {
 		return func() { f.db.replace(func() { f.db.primary.Restart() }) }

@@ -27,7 +27,7 @@ const (
 // Its entries have dependencies, tracked or tags, which makes them the harder kind to keep.
 func readQuiet(ctx context.Context, client *larder.Client, tier larder.Tier, src source, history *faultcheck.Recorder) {
 	var loaded atomic.Bool
-	opts := options{TTL: 24 * time.Hour, Tier: tier, LoadTimeout: loadTimeout}
+	opts := options{TTL: 24 * time.Hour, Tier: tier, LoadTimeout: loadTimeout, OutliveRedis: src.tracked}
 	if !src.tracked {
 		opts.Tags = func(id int, _ faultcheck.Value) []string { return []string{keyRef(quiet, id)} }
 	}
