@@ -47,8 +47,12 @@ type modelView struct {
 
 func TestRandomOperationsOnSeveralClientsAgreeWithAModel(t *testing.T) {
 	server := testserver.StartRedis(t)
+	seeds := *modelSeeds
+	if testing.Short() {
+		seeds = min(seeds, 2)
+	}
 	var local, remote int64
-	for seed := range *modelSeeds {
+	for seed := range seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := &model{t: t, random: rand.New(rand.NewPCG(seed, 0))}
 			cfg := larder.WithCapacities(calm, []int{2, 0}[seed%2], 0)
@@ -65,7 +69,7 @@ func TestRandomOperationsOnSeveralClientsAgreeWithAModel(t *testing.T) {
 			}
 		})
 	}
-	if least := int64(*modelSeeds) * 10; local < least || remote < least {
+	if least := int64(seeds) * 10; local < least || remote < least {
 		t.Errorf("%d local hits and %d in Redis are too few to prove anything", local, remote)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/google/pprof/profile"
 	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) {
@@ -85,6 +87,7 @@ func readFile(t *testing.T, path ...string) string {
 }
 
 func TestEveryContenderDoesTheWorkOfEveryRow(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	rows, dir := smoke(t, "-skip", "growth")
 	for _, want := range []struct {
@@ -131,6 +134,7 @@ func TestEveryContenderDoesTheWorkOfEveryRow(t *testing.T) {
 }
 
 func TestGrowthIsMeasuredAtTenTimesTheSize(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	rows, _ := smoke(t, "-run", "growth")
 	for name, res := range rows {

@@ -133,6 +133,8 @@ func TestOneRegistryHoldsSeveralNamespaces(t *testing.T) {
 }
 
 func TestBacklogsComeFromPostgresAndRedisAndAnOutageHidesOnlyItsOwn(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
 	client, ctx := open(t, proxy.URL(), larder.Config{Namespace: "shop"}), t.Context()
 	pool := must(pgxpool.New(ctx, testserver.StartPostgres(t).URL()))
@@ -231,6 +233,7 @@ func run(t *testing.T, stdin, program string, args ...string) string {
 }
 
 func TestTheExportersLinkNeitherPgxNorEachOther(t *testing.T) {
+	t.Parallel()
 	for pkg, other := range map[string]string{".": "go.opentelemetry.io", "../larderotel": "github.com/prometheus"} {
 		if deps := run(t, "", "go", "list", "-deps", pkg); strings.Contains(deps, "jackc") || strings.Contains(deps, other) {
 			t.Errorf("%s links\n%s", pkg, deps)
@@ -252,6 +255,8 @@ func scrapeEverything(t *testing.T) string {
 }
 
 func TestPromtoolAcceptsTheMetricsAndPassesTheAlertTests(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	run(t, scrapeEverything(t), "promtool", "check", "metrics")
 	run(t, "", "promtool", "check", "rules", "alerts.yml")
 	run(t, "", "promtool", "test", "rules", "testdata/alerts_test.yml")

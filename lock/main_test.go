@@ -38,6 +38,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	logging.Disable()
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(postgres.Around(m))
 }
 

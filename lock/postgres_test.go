@@ -39,6 +39,7 @@ func TestAHolderLearnsAtOnceThatItsSessionEnded(t *testing.T) {
 }
 
 func TestACutOffHolderIsCancelledButKeepsItsPostgresLockUntilItUnlocks(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	direct, proxied, proxy := proxiedDatabase(t)
 	ping := proxy.HoldReply(testserver.Contains("'larder lock'"))
@@ -57,6 +58,7 @@ func TestACutOffHolderIsCancelledButKeepsItsPostgresLockUntilItUnlocks(t *testin
 }
 
 func TestAHeldLockOutlastsServerTimeoutsAndHoldsNothingBack(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	pg, url := postgres.Get(t), postgres.NewDatabase(t)
 	pg.Psql(t, url, `SELECT format('ALTER DATABASE %I SET %s = %s', current_database(), name, value)

@@ -117,6 +117,7 @@ func awaitFence(t *testing.T, holder *testserver.Process) int64 {
 }
 
 func TestManyProcessesIncrementOneCounterWithoutLosingAStep(t *testing.T) {
+	testserver.SkipIfShort(t)
 	onServers(t, func(t *testing.T, url string, _ *lock.Locker) {
 		path := filepath.Join(t.TempDir(), "counter")
 		check(t, os.WriteFile(path, []byte("0"), 0o600))
@@ -142,6 +143,7 @@ func TestManyProcessesIncrementOneCounterWithoutLosingAStep(t *testing.T) {
 }
 
 func TestAKilledHoldersLockFreesItself(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	onServers(t, func(t *testing.T, url string, locker *lock.Locker) {
 		holder := startPart(t, "hold", url, "")
@@ -153,6 +155,7 @@ func TestAKilledHoldersLockFreesItself(t *testing.T) {
 }
 
 func TestAHolderPausedPastItsTTLIsFencedOut(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	url, database := testserver.StartRedis(t).URL(), postgres.NewDatabase(t)
 	postgres.Get(t).Psql(t, database, reportsTable)
@@ -179,6 +182,7 @@ func TestAHolderPausedPastItsTTLIsFencedOut(t *testing.T) {
 }
 
 func TestAPausedHolderKeepsItsPostgresLock(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	url := postgres.NewDatabase(t)
 	paused := startPart(t, "hold", url, "")

@@ -50,6 +50,7 @@ func deliver(t *testing.T, server *testserver.Redis, gate *testserver.Gate) {
 }
 
 func TestRenewalKeepsALockBeyondItsTTL(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	held := take(t, redisLocker(t, server.URL(), shortTTL), "job")
@@ -62,6 +63,7 @@ func TestRenewalKeepsALockBeyondItsTTL(t *testing.T) {
 }
 
 func TestACutOffHolderIsCancelledBeforeAnotherGetsTheLock(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server, proxy := proxied(t)
 	held := take(t, newLocker(t, borrowClient(t, proxy.Addr()), shortTTL), "job")
@@ -138,6 +140,7 @@ func TestACancelledAttemptLeavesNoLock(t *testing.T) {
 }
 
 func TestARequestThatArrivesAfterUnlockDoesNotBringTheLockBack(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	for kind, match := range map[string]func([]byte) bool{"acquire": isAcquire, "renewal": isRenew} {
 		t.Run(kind, func(t *testing.T) {
@@ -221,6 +224,7 @@ func TestALockMovesWithItsClusterSlot(t *testing.T) {
 }
 
 func TestManyNamesLeaveABoundedNumberOfKeys(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	locker := redisLocker(t, server.URL(), longTTL)

@@ -15,6 +15,7 @@ func fillProducts(rows int) string {
 }
 
 func TestALaterChangeDoesNotWaitBehindABacklog(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	db.exec(`
 		CREATE TABLE batches (n serial, has_change bool);
@@ -47,6 +48,7 @@ func (db database) indexStatistics() (scans, entries int) {
 }
 
 func TestScansDoNotCrossDeadRowsAgainAndAgain(t *testing.T) {
+	testserver.SkipIfShort(t)
 	const deadRows = 200_000
 	for _, rights := range []string{"all", "none on the sequence"} {
 		t.Run(rights, func(t *testing.T) {
@@ -94,6 +96,7 @@ func startSkippingRelay(db database, in instance) {
 }
 
 func TestSkippingDeadRowsSkipsNoLateCommit(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartPostgres(t, "max_prepared_transactions=1")
 	db := connect(t, server.NewDatabase(t)+"&pool_max_conns=8")

@@ -18,6 +18,8 @@ const (
 )
 
 func TestAHugeWriteClearsItsCacheAndNoOther(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for _, watch := range [][]string{nil, {"price"}} {
 		trigger := watching(watch...)
 		trigger.Tags = []outbox.Tag{{Name: "category", Columns: []string{"category_id"}}}
@@ -36,6 +38,7 @@ func TestAHugeWriteClearsItsCacheAndNoOther(t *testing.T) {
 
 // A Clear has to reach whatever the keys that it stands for would have.
 func TestAHugeWriteEndsEntriesThatDependOnItsKeysAndSparesOthers(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(bulkRows), productTrigger)
 	in := newInstance(db, testserver.StartRedis(t).URL())
 	loads := map[string]int{}
@@ -66,6 +69,7 @@ func TestAHugeWriteEndsEntriesThatDependOnItsKeysAndSparesOthers(t *testing.T) {
 }
 
 func TestManyStatementsOfOneTransactionCountTogether(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(bulkRows), productTrigger)
 	for _, rows := range []int{100, 2000} {
 		db.exec(fmt.Sprintf(`DO $$ BEGIN FOR n IN 0..%d BY %[2]d LOOP
@@ -76,6 +80,7 @@ func TestManyStatementsOfOneTransactionCountTogether(t *testing.T) {
 }
 
 func TestAHugeWriteThatIsRolledBackHidesNoLaterOne(t *testing.T) {
+	t.Parallel()
 	inBothModes(t, productsTable+fillProducts(bulkRows), productTrigger, func(_ *testing.T, db database) {
 		db.expect(`BEGIN; SAVEPOINT bulk; DELETE FROM products; ROLLBACK TO bulk;
 			UPDATE products SET price = 1 WHERE id = 1; COMMIT`, "product:1")
@@ -83,6 +88,7 @@ func TestAHugeWriteThatIsRolledBackHidesNoLaterOne(t *testing.T) {
 }
 
 func TestAHugeUpdateOfUnwatchedColumnsClearsNothing(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(bulkRows), watching("price"))
 	db.expect("UPDATE products SET views = 1")
 	db.expect("UPDATE products SET views = 2, price = (id = 7)::int", "product:7")

@@ -16,6 +16,7 @@ func watching(columns ...string) outbox.Trigger {
 }
 
 func TestAGeneratedColumnWorksIfStoredAndIsRefusedIfVirtual(t *testing.T) {
+	t.Parallel()
 	const schema = "CREATE TABLE users (id int, email text, login text GENERATED ALWAYS AS (lower(email)) STORED)"
 	for use, trigger := range map[string]outbox.Trigger{
 		"key":   {Table: "users", Cache: "user", Key: []string{"login"}},
@@ -49,6 +50,7 @@ func TestAGeneratedColumnWorksIfStoredAndIsRefusedIfVirtual(t *testing.T) {
 }
 
 func TestAnOldInstanceDoesNotNarrowATrigger(t *testing.T) {
+	t.Parallel()
 	tagged := watching("price")
 	tagged.Tags = []outbox.Tag{{Name: "all"}}
 	for name, c := range map[string]struct {
@@ -78,6 +80,7 @@ func TestAnOldInstanceDoesNotNarrowATrigger(t *testing.T) {
 }
 
 func TestASwappedTableIsReportedUntilItHasItsTrigger(t *testing.T) {
+	t.Parallel()
 	for _, swap := range []string{"ALTER TABLE products RENAME TO retired", "DROP TABLE products"} {
 		db := newDatabase(t, productsTable+"CREATE TABLE next (LIKE products INCLUDING ALL)", productTrigger)
 		problems := func() (text string) {
@@ -102,6 +105,7 @@ func TestASwappedTableIsReportedUntilItHasItsTrigger(t *testing.T) {
 }
 
 func TestATableThatBringsItsTriggerToASwapIsSound(t *testing.T) {
+	t.Parallel()
 	next := productTrigger
 	next.Table = "next"
 	db := newDatabase(t, productsTable+"CREATE TABLE next (LIKE products)", productTrigger, next)
@@ -110,6 +114,7 @@ func TestATableThatBringsItsTriggerToASwapIsSound(t *testing.T) {
 }
 
 func TestUninstallDismissesTheReportOfAMissingTrigger(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable, productTrigger)
 	db.exec("DROP TABLE products;" + productsTable)
 	db.wantProblem("the trigger is missing")
@@ -121,6 +126,7 @@ func TestUninstallDismissesTheReportOfAMissingTrigger(t *testing.T) {
 }
 
 func TestWritesByASubscriptionAreSeen(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartPostgres(t, "wal_level=logical")
 	source, db := connect(t, server.NewDatabase(t)), connect(t, server.NewDatabase(t))
@@ -142,6 +148,7 @@ func TestWritesByASubscriptionAreSeen(t *testing.T) {
 }
 
 func TestAnOpenSessionNamesKeysAfterAColumnChangesItsType(t *testing.T) {
+	t.Parallel()
 	trigger := watching("price")
 	trigger.Tags = []outbox.Tag{{Name: "category", Columns: []string{"category_id"}}}
 	inBothModes(t, productsTable, trigger, func(t *testing.T, shared database) {
@@ -160,6 +167,7 @@ func TestAnOpenSessionNamesKeysAfterAColumnChangesItsType(t *testing.T) {
 }
 
 func TestAWritersSettingsHideNoChange(t *testing.T) {
+	t.Parallel()
 	// Moscow set its clocks back that night, and called both hours MSK.
 	const schema = `CREATE TABLE products (id int, weight real, sizes float8[], at timestamptz);
 		INSERT INTO products VALUES (1, 12345.67, '{0.1}', '2014-10-26 01:30+04')`

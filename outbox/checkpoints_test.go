@@ -3,6 +3,7 @@ package outbox
 import "testing"
 
 func TestCheckpointsStayBoundedAndPassOneByOneBehindABacklog(t *testing.T) {
+	t.Parallel()
 	const last = 10 * maxCheckpoints
 	var cs checkpoints[int64]
 	for time := int64(1); time <= last; time++ {

@@ -62,6 +62,7 @@ func wantHeldBack(db database, reader instance, committed source.Instant, price 
 }
 
 func TestWithADeadRelayOnlyCommitLagStopsOldValues(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	bounded, unbounded := newInstance(db, redis.URL(), withCommitLag), newInstance(db, redis.URL())
 	stop := newInstance(db, redis.URL()).startRelay(db, outbox.RelayConfig{})
@@ -78,6 +79,8 @@ func TestWithADeadRelayOnlyCommitLagStopsOldValues(t *testing.T) {
 }
 
 func TestWithALiveRelayEntriesOutliveCommitLag(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	db, redis := newShop(t)
 	const lag = 2 * time.Second
 	reader := newInstance(db, redis.URL(), func(c *larder.Config, o *larder.Options[int64, int]) { c.MaxLag, o.CommitLag = lag, lag })
@@ -93,6 +96,7 @@ func TestWithALiveRelayEntriesOutliveCommitLag(t *testing.T) {
 }
 
 func TestALongTransactionNeitherStopsTheWatermarkNorSlipsUnderIt(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	reader := newInstance(db, redis.URL(), withCommitLag)
 	relay := newInstance(db, redis.URL())
@@ -116,6 +120,7 @@ func TestALongTransactionNeitherStopsTheWatermarkNorSlipsUnderIt(t *testing.T) {
 
 // On a slow database most steps carry on from the last id, and only a survey looks back.
 func TestALowerIDThatCommitsLaterIsRelayed(t *testing.T) {
+	t.Parallel()
 	for _, delay := range []time.Duration{0, 20 * time.Millisecond} {
 		db, redis := newShop(t)
 		slowDB, link := db.proxied()
@@ -136,6 +141,7 @@ func TestALowerIDThatCommitsLaterIsRelayed(t *testing.T) {
 
 // Relay A takes a row and stalls. Relay B, which skips locked rows, finds nothing to do.
 func TestAStalledRelayHoldsBackTheWatermarkOfAnother(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	reader := newInstance(db, redis.URL(), withCommitLag)
 	slowDB, link := db.proxied()
@@ -159,6 +165,7 @@ func TestAStalledRelayHoldsBackTheWatermarkOfAnother(t *testing.T) {
 // The relay finds the outbox empty, and a change commits while that answer is on
 // its way. A time read after the answer would cover the change.
 func TestTheWatermarkIsFromBeforeTheOutboxWasRead(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	reader := newInstance(db, redis.URL(), withCommitLag)
 	slowDB, link := db.proxied()
@@ -175,6 +182,8 @@ func TestTheWatermarkIsFromBeforeTheOutboxWasRead(t *testing.T) {
 }
 
 func TestTheWatermarkAdvancesThoughTheOutboxIsNeverEmpty(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	db, redis := newShop(t)
 	// Each row that the relay removes is replaced in the same transaction.
 	db.exec(`
@@ -190,6 +199,8 @@ func TestTheWatermarkAdvancesThoughTheOutboxIsNeverEmpty(t *testing.T) {
 }
 
 func TestNoReadIsOlderThanCommitLagWhileRelaysComeAndGo(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	db, redis := newShop(t)
 	reader, relay := newInstance(db, redis.URL(), withCommitLag), newInstance(db, redis.URL())
 

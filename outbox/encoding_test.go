@@ -11,6 +11,8 @@ import (
 )
 
 func TestAnAccentedKeyGetsThroughInAnyEncoding(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for _, c := range []struct{ database, writer, relay string }{
 		{"LATIN1", "UTF8", "LATIN1"},
 		{"LATIN1", "UTF8", "UTF8"},

@@ -56,6 +56,7 @@ func returning(refs ...larder.Ref) func() ([]larder.Ref, error) {
 }
 
 func TestAWriterReadsItsOwnWriteWithoutARelay(t *testing.T) {
+	t.Parallel()
 	withBothDrivers(t, func(t *testing.T, db database, run transact) {
 		redis := testserver.StartRedis(t)
 		in := newInstance(db, redis.URL())
@@ -72,6 +73,7 @@ func TestAWriterReadsItsOwnWriteWithoutARelay(t *testing.T) {
 }
 
 func TestARollbackInvalidatesNothing(t *testing.T) {
+	t.Parallel()
 	withBothDrivers(t, func(t *testing.T, db database, run transact) {
 		in := newInstance(db, testserver.StartRedis(t).URL())
 		in.wantPrice(1, 0)
@@ -105,6 +107,7 @@ func TestARollbackInvalidatesNothing(t *testing.T) {
 }
 
 func TestACommitWhoseReplyIsLostStillInvalidates(t *testing.T) {
+	t.Parallel()
 	withBothDrivers(t, func(t *testing.T, db database, run transact) {
 		in := newInstance(db, testserver.StartRedis(t).URL())
 		in.wantPrice(1, 0)
@@ -116,6 +119,7 @@ func TestACommitWhoseReplyIsLostStillInvalidates(t *testing.T) {
 }
 
 func TestEnqueueSaysWhenTheOutboxIsMissing(t *testing.T) {
+	t.Parallel()
 	withBothDrivers(t, func(t *testing.T, db database, run transact) {
 		db.exec("DROP SCHEMA larder_outbox CASCADE")
 		if err := run(newInstance(db, "").client, db, "SELECT", returning(larder.Tag("a"))); !errors.Is(err, outbox.ErrNotInstalled) {
@@ -149,6 +153,8 @@ func cacheNow[K comparable](tb testing.TB, cache *larder.Cache[K, int64], key K)
 }
 
 func TestAnyKeyGetsThroughTheOutboxAlsoBehindPgBouncer(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	withBothDrivers(t, func(t *testing.T, direct database, run transact) {
 		db := connect(t, testserver.StartPgBouncer(t, postgres.Get(t)).URL(direct.url))
 		db.install(productTrigger)
@@ -183,6 +189,7 @@ func TestAnyKeyGetsThroughTheOutboxAlsoBehindPgBouncer(t *testing.T) {
 }
 
 func TestTriggersWriteTheRefsThatGoBuilds(t *testing.T) {
+	t.Parallel()
 	type parts struct {
 		Text     string
 		Number   int64
@@ -226,6 +233,7 @@ func TestTriggersWriteTheRefsThatGoBuilds(t *testing.T) {
 }
 
 func TestEnqueueExecTakesAWrappedTransaction(t *testing.T) {
+	t.Parallel()
 	db, _ := newShop(t)
 	in := newInstance(db, "")
 	sqlDB, err := sql.Open("pgx", db.url)
@@ -256,6 +264,7 @@ func (p preparingTx) ExecContext(ctx context.Context, query string, args ...any)
 }
 
 func TestTransactInvalidatesEvenIfAnEnclosingScopeRollsBack(t *testing.T) {
+	t.Parallel()
 	db, _ := newShop(t)
 	in := newInstance(db, "")
 	in.wantPrice(1, 0)

@@ -11,6 +11,7 @@ import (
 
 // testdata/format1.sql is a dump of what users have stored. Never regenerate it.
 func TestADumpOfFormat1StillWorks(t *testing.T) {
+	t.Parallel()
 	dump, err := os.ReadFile("testdata/format1.sql")
 	must(t, err)
 	db := connect(t, postgres.NewDatabase(t))
@@ -48,6 +49,7 @@ func TestADumpOfFormat1StillWorks(t *testing.T) {
 }
 
 func TestALaterFormatIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	db, _ := newShop(t)
 	script, err := outbox.InstallScript(t.Context(), db, namespace)
 	must(t, err)

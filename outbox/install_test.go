@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/outbox"
 )
 
@@ -37,6 +38,7 @@ func (db database) wantProblem(text string) {
 }
 
 func TestABadTriggerIsNamedAndChangesNothing(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+`
 		CREATE EXTENSION citext;
 		CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
@@ -84,6 +86,7 @@ func TestABadTriggerIsNamedAndChangesNothing(t *testing.T) {
 }
 
 func TestNamesAreFoundAsPeopleTypeThem(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `CREATE TABLE "Orders" ("userId" int, total int); CREATE TABLE "order items" (id int)`)
 	for _, typed := range [][3]string{
 		{"Orders", "userId", "TOTAL"}, {`"Orders"`, `"userId"`, "total"}, {" public.Orders\n", " userId ", "Total"}, {`PUBLIC."Orders"`, "userId", "total"},
@@ -99,6 +102,7 @@ func TestNamesAreFoundAsPeopleTypeThem(t *testing.T) {
 }
 
 func TestInstallingAgainIsHarmlessAndWaitsForNoWriter(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable)
 	var installers errgroup.Group
 	for range 4 {
@@ -115,6 +119,7 @@ func TestInstallingAgainIsHarmlessAndWaitsForNoWriter(t *testing.T) {
 }
 
 func TestInstallGivesUpOnABusyTable(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	db := newDatabase(t, productsTable)
 	db.begin("INSERT INTO products VALUES (1)")
@@ -122,6 +127,7 @@ func TestInstallGivesUpOnABusyTable(t *testing.T) {
 }
 
 func TestATriggerReplacesOnlyTheOneWithItsCacheAndKey(t *testing.T) {
+	t.Parallel()
 	from := outbox.Trigger{Table: "transfers", Cache: "account", Key: []string{"source"}, Tags: []outbox.Tag{{Name: "old"}}}
 	to := outbox.Trigger{Table: "transfers", Cache: "account", Key: []string{"target"}}
 	db := newDatabase(t, "CREATE TABLE transfers (source int, target int)", from, to)
@@ -153,6 +159,7 @@ func TestATriggerReplacesOnlyTheOneWithItsCacheAndKey(t *testing.T) {
 }
 
 func TestUninstallingFromARenamedTableSparesItsSuccessor(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable, productTrigger)
 	db.exec("ALTER TABLE products RENAME TO retired; CREATE TABLE products (id int)")
 	db.install(productTrigger)
@@ -162,6 +169,7 @@ func TestUninstallingFromARenamedTableSparesItsSuccessor(t *testing.T) {
 }
 
 func TestPrintedScriptsWorkInPsqlAndMayRunTwice(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable)
 	script, err := outbox.InstallScript(t.Context(), db, namespace, productTrigger)
 	must(t, err)
@@ -179,6 +187,7 @@ func TestPrintedScriptsWorkInPsqlAndMayRunTwice(t *testing.T) {
 }
 
 func TestInstallRepairsWhatStatusReports(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable, productTrigger)
 	for damage, problem := range map[string]string{
 		"ALTER TABLE products DISABLE TRIGGER USER": "the update trigger on products is disabled",
@@ -196,6 +205,7 @@ func TestInstallRepairsWhatStatusReports(t *testing.T) {
 }
 
 func TestARoleThatCannotWriteTheOutboxCannotInstallTriggers(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable)
 	db.install()
 	role := db.newRole()
@@ -208,6 +218,8 @@ func TestARoleThatCannotWriteTheOutboxCannotInstallTriggers(t *testing.T) {
 }
 
 func TestBacklogCountsOneNamespaceAndStopsAtALimit(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	db := newDatabase(t, legacyTable)
 	if _, err := outbox.ReadBacklog(t.Context(), db, namespace); !errors.Is(err, outbox.ErrNotInstalled) {
 		t.Errorf("got %v, want ErrNotInstalled", err)

@@ -28,7 +28,10 @@ var (
 	productTrigger = outbox.Trigger{Table: "products", Cache: "product", Key: []string{"id"}}
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
+func TestMain(m *testing.M) {
+	testserver.MostlyWaiting()
+	goleak.VerifyTestMain(postgres.Around(m))
+}
 
 // A database fails its test on any error.
 type database struct {

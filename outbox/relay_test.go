@@ -15,6 +15,7 @@ import (
 )
 
 func TestAWriteInPsqlReachesEveryInstance(t *testing.T) {
+	t.Parallel()
 	for name, secret := range map[string][]byte{"clear ids": nil, "hidden ids": []byte(strings.Repeat("s", 32))} {
 		t.Run(name, func(t *testing.T) {
 			db, redis := newShop(t)
@@ -48,6 +49,7 @@ func TestAWriteInPsqlReachesEveryInstance(t *testing.T) {
 }
 
 func TestATagFromATriggerReachesEntriesThatCarryIt(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+"INSERT INTO products VALUES (1); CREATE TABLE categories (id int)",
 		outbox.Trigger{Table: "categories", Tags: []outbox.Tag{{Name: "category", Columns: []string{"id"}}}})
 	redis := testserver.StartRedis(t)
@@ -63,6 +65,7 @@ func TestATagFromATriggerReachesEntriesThatCarryIt(t *testing.T) {
 }
 
 func TestARelayServesAnInProcessClient(t *testing.T) {
+	t.Parallel()
 	db, _ := newShop(t)
 	in := newInstance(db, "")
 	in.startRelay(db, outbox.RelayConfig{})
@@ -73,6 +76,7 @@ func TestARelayServesAnInProcessClient(t *testing.T) {
 }
 
 func TestARowStaysUntilRedisAcknowledgesIt(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	link := testserver.StartProxy(t, redis.Addr())
 	relay := newInstance(db, link.URL())
@@ -91,6 +95,7 @@ func TestARowStaysUntilRedisAcknowledgesIt(t *testing.T) {
 }
 
 func TestAMalformedRefIsSetAsideAndBlocksNothing(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	db.exec("CREATE TABLE users (email text)")
 	db.install(outbox.Trigger{Table: "users", Cache: "user", Key: []string{"email"}})
@@ -127,6 +132,7 @@ func TestAMalformedRefIsSetAsideAndBlocksNothing(t *testing.T) {
 }
 
 func TestNamespacesThatShareADatabaseKeepTheirOwnRows(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	must(t, outbox.Install(t.Context(), db, "search", productTrigger))
 	named := func(name string) instance {
@@ -150,6 +156,7 @@ func TestNamespacesThatShareADatabaseKeepTheirOwnRows(t *testing.T) {
 }
 
 func TestAHandWrittenOutboxIsDrainedAsItStands(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+legacyTable+`
 		INSERT INTO products VALUES (1), (2);
 		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
@@ -181,6 +188,7 @@ func TestAHandWrittenOutboxIsDrainedAsItStands(t *testing.T) {
 }
 
 func TestABacklogIsTakenInBoundedBatches(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	db.exec(`
 		CREATE TABLE batches (rows int, refs int);
@@ -199,6 +207,7 @@ func TestABacklogIsTakenInBoundedBatches(t *testing.T) {
 }
 
 func TestNotifyWakesTheRelayAlsoAfterALostConnection(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	trigger := productTrigger
 	trigger.Notify = true
@@ -220,6 +229,7 @@ func TestNotifyWakesTheRelayAlsoAfterALostConnection(t *testing.T) {
 }
 
 func TestTheRelayOutlivesRestartsOfEitherServer(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server, redis := testserver.StartPostgres(t), testserver.StartRedis(t)
 	db := connect(t, server.NewDatabase(t))
@@ -253,6 +263,7 @@ func TestTheRelayOutlivesRestartsOfEitherServer(t *testing.T) {
 }
 
 func TestRunNamesWhatWaitingWillNotCure(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+"CREATE TABLE half (id bigint, key text)")
 	in := newInstance(db, "")
 	run := func(db database, legacyTables ...string) error {
@@ -285,6 +296,7 @@ func TestRunNamesWhatWaitingWillNotCure(t *testing.T) {
 }
 
 func TestARelayRefusesAStandby(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartPostgres(t)
 	db := connect(t, server.URL())
@@ -299,6 +311,7 @@ func TestARelayRefusesAStandby(t *testing.T) {
 }
 
 func TestNewRelayNamesTheBadField(t *testing.T) {
+	t.Parallel()
 	db := connect(t, postgres.NewDatabase(t))
 	client := newInstance(db, "").client
 	_, err := outbox.NewRelay(client, db.Pool, outbox.RelayConfig{PollInterval: 25})
@@ -310,6 +323,7 @@ func TestNewRelayNamesTheBadField(t *testing.T) {
 }
 
 func TestThePackageExampleKeepsPricesFresh(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+"INSERT INTO products VALUES (1)")
 	in := newInstance(db, testserver.StartRedis(t).URL())
 	ctx, cancel := context.WithCancel(t.Context())
@@ -325,6 +339,7 @@ func TestThePackageExampleKeepsPricesFresh(t *testing.T) {
 }
 
 func TestBehindAPoolerTheRelayLeavesNoListenAndStaysPrompt(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	trigger := productTrigger
 	trigger.Notify = true

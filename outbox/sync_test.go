@@ -12,6 +12,8 @@ import (
 )
 
 func TestAfterSyncAWriteThatOnlyATriggerSawIsRead(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for _, withRedis := range []bool{true, false} {
 		db, redis := newShop(t)
 		in := newInstance(db, "")
@@ -30,6 +32,7 @@ func TestAfterSyncAWriteThatOnlyATriggerSawIsRead(t *testing.T) {
 }
 
 func TestSyncWaitsForARowThatARelayHolds(t *testing.T) {
+	t.Parallel()
 	db, redis := newShop(t)
 	link := testserver.StartProxy(t, redis.Addr())
 	in := newInstance(db, redis.URL())
@@ -51,6 +54,8 @@ func TestSyncWaitsForARowThatARelayHolds(t *testing.T) {
 }
 
 func TestEachOutboxHasItsOwnWatermark(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	orders, redis := newShop(t)
 	stock, _ := newShop(t)
 	reader := func(db database, name string) instance {
@@ -75,6 +80,7 @@ func TestEachOutboxHasItsOwnWatermark(t *testing.T) {
 }
 
 func TestSyncGivesUpWithoutARelay(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	db, redis := newShop(t)
 	wantError(t, outbox.Sync(t.Context(), newInstance(db, redis.URL()).client, ""), "check that one runs for namespace shop")

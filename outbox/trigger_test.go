@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/outbox"
 )
 
@@ -26,6 +27,7 @@ func numbered(prefix string, first, last int) (refs []string) {
 }
 
 func TestEveryKindOfWriteNamesItsKeys(t *testing.T) {
+	t.Parallel()
 	inBothModes(t, productsTable, productTrigger, func(t *testing.T, db database) {
 		db.expect("INSERT INTO products VALUES (1), (2), (-3)", "product:1", "product:2", "product:-3")
 		db.expect("UPDATE products SET price = 5 WHERE id = 1", "product:1")
@@ -49,6 +51,7 @@ func TestEveryKindOfWriteNamesItsKeys(t *testing.T) {
 }
 
 func TestABulkWriteNamesEachRefOnceInRowsOfAThousand(t *testing.T) {
+	t.Parallel()
 	trigger := productTrigger
 	trigger.Tags = []outbox.Tag{{Name: "category", Columns: []string{"category_id"}}, {Name: "all"}}
 	db := newDatabase(t, productsTable, trigger)
@@ -67,6 +70,7 @@ func TestABulkWriteNamesEachRefOnceInRowsOfAThousand(t *testing.T) {
 }
 
 func TestABulkUpdateThatChangesOneKeyOrTagNamesBothVersions(t *testing.T) {
+	t.Parallel()
 	trigger := productTrigger
 	trigger.Tags = []outbox.Tag{{Name: "category", Columns: []string{"category_id"}}}
 	db := newDatabase(t, productsTable+"INSERT INTO products SELECT n, 0, n / 1500 FROM generate_series(1, 1500) n", trigger)
@@ -76,6 +80,8 @@ func TestABulkUpdateThatChangesOneKeyOrTagNamesBothVersions(t *testing.T) {
 }
 
 func TestNoKeyIsLostAroundTheSizeOfARow(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for _, watch := range [][]string{nil, {"price"}} {
 		trigger := productTrigger
 		trigger.Watch = watch
@@ -89,6 +95,7 @@ func TestNoKeyIsLostAroundTheSizeOfARow(t *testing.T) {
 }
 
 func TestTagsComeFromTheOldAndTheNewRow(t *testing.T) {
+	t.Parallel()
 	trigger := outbox.Trigger{Table: "products", Tags: []outbox.Tag{
 		{Name: "category", Columns: []string{"category_id"}},
 		{Name: "band", Columns: []string{"price", "category_id"}},
@@ -102,6 +109,7 @@ func TestTagsComeFromTheOldAndTheNewRow(t *testing.T) {
 }
 
 func TestATagNeedsNoColumn(t *testing.T) {
+	t.Parallel()
 	for _, watch := range [][]string{nil, {"price"}} {
 		trigger := outbox.Trigger{Table: "products", Tags: []outbox.Tag{{Name: "all"}}, Watch: watch}
 		inBothModes(t, productsTable, trigger, func(_ *testing.T, db database) {
@@ -113,6 +121,8 @@ func TestATagNeedsNoColumn(t *testing.T) {
 }
 
 func TestOnlyChangesToWatchedColumnsCount(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	const schema = `CREATE TABLE reviews (product_id int, place int, body json, score numeric, views int)`
 	trigger := outbox.Trigger{Table: "reviews", Cache: "reviews", Key: []string{"product_id"}, Watch: []string{"place", "body", "score"}}
 	inBothModes(t, schema, trigger, func(_ *testing.T, db database) {
@@ -132,6 +142,7 @@ func TestOnlyChangesToWatchedColumnsCount(t *testing.T) {
 }
 
 func TestANullKeyCountsAsEmptyText(t *testing.T) {
+	t.Parallel()
 	trigger := outbox.Trigger{
 		Table: "users", Cache: "user", Key: []string{"tenant", "email"},
 		Tags: []outbox.Tag{{Name: "email", Columns: []string{"email"}}},
@@ -143,6 +154,7 @@ func TestANullKeyCountsAsEmptyText(t *testing.T) {
 }
 
 func TestWritesToAnyPartitionAreSeen(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `
 		CREATE TABLE products (id bigint, price int) PARTITION BY RANGE (id);
 		CREATE TABLE low PARTITION OF products FOR VALUES FROM (0) TO (100);
@@ -171,6 +183,7 @@ func TestWritesToAnyPartitionAreSeen(t *testing.T) {
 }
 
 func TestATriggerOnOnePartitionSeesWritesThroughItsParent(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `
 		CREATE TABLE everything (id bigint) PARTITION BY RANGE (id);
 		CREATE TABLE products PARTITION OF everything DEFAULT`, productTrigger)
@@ -178,6 +191,7 @@ func TestATriggerOnOnePartitionSeesWritesThroughItsParent(t *testing.T) {
 }
 
 func TestWritesToAnInheritingTableAreSeen(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable, productTrigger)
 	db.exec("CREATE TABLE books (isbn text) INHERITS (products)")
 	db.wantProblem("now has a parent or children")
@@ -188,6 +202,7 @@ func TestWritesToAnInheritingTableAreSeen(t *testing.T) {
 }
 
 func TestACascadingDeleteIsSeen(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, `
 		CREATE TABLE categories (id int PRIMARY KEY);
 		CREATE TABLE products (id int, category_id int REFERENCES categories ON DELETE CASCADE);
@@ -196,6 +211,7 @@ func TestACascadingDeleteIsSeen(t *testing.T) {
 }
 
 func TestOddNamesStayNames(t *testing.T) {
+	t.Parallel()
 	const table = `"My Shop"."it's ""%s"" $larder$ \ a.b"`
 	schema := `CREATE SCHEMA "My Shop"; CREATE TABLE ` + table + ` ("found_refs" int, "Or'der $larder_$" text, "many" int, "select" int)`
 	trigger := outbox.Trigger{
@@ -210,6 +226,7 @@ func TestOddNamesStayNames(t *testing.T) {
 }
 
 func TestAChangedColumnNeverFailsAWrite(t *testing.T) {
+	t.Parallel()
 	trigger := productTrigger
 	trigger.Watch = []string{"price"}
 	inBothModes(t, productsTable, trigger, func(t *testing.T, db database) {
@@ -231,6 +248,7 @@ func TestAChangedColumnNeverFailsAWrite(t *testing.T) {
 }
 
 func TestAWriterNeedsNoRightsOnTheOutbox(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable, productTrigger)
 	role := db.newRole()
 	db.exec("GRANT ALL ON products TO " + role)
@@ -238,6 +256,7 @@ func TestAWriterNeedsNoRightsOnTheOutbox(t *testing.T) {
 }
 
 func TestATablesOwnerCanStillAddPartitions(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, "CREATE TABLE products (id int) PARTITION BY RANGE (id)")
 	role := db.newRole()
 	db.exec("GRANT CREATE ON SCHEMA public TO " + role + "; ALTER TABLE products OWNER TO " + role)
@@ -246,6 +265,7 @@ func TestATablesOwnerCanStillAddPartitions(t *testing.T) {
 }
 
 func TestKeyColumnsMayHaveDifferentCollations(t *testing.T) {
+	t.Parallel()
 	const schema = `CREATE TABLE words (a text COLLATE "POSIX", b text COLLATE "und-x-icu")`
 	trigger := outbox.Trigger{Table: "words", Cache: "word", Key: []string{"a", "b"}, Watch: []string{"a"}}
 	inBothModes(t, schema, trigger, func(_ *testing.T, db database) {

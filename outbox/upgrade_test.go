@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/outbox"
 )
 
@@ -28,6 +29,7 @@ func (db database) wantWarning(text string) {
 const firstReleaseInstall = "format1_install.sql"
 
 func TestInstallUpgradesATriggerOfTheFirstRelease(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(2))
 	db.runSample(firstReleaseInstall)
 	db.wantProblem("")
@@ -42,6 +44,8 @@ func TestInstallUpgradesATriggerOfTheFirstRelease(t *testing.T) {
 }
 
 func TestNarrowingByTheFirstReleaseIsReportedAndUndone(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for lost, newer := range map[string]outbox.Trigger{`column "views"`: watching("price", "views"), "every column": watching()} {
 		db := newDatabase(t, productsTable+fillProducts(1), newer)
 		db.runSample(firstReleaseInstall)
@@ -53,6 +57,7 @@ func TestNarrowingByTheFirstReleaseIsReportedAndUndone(t *testing.T) {
 }
 
 func TestASwapIsReportedForATriggerOfTheFirstRelease(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable)
 	db.runSample(firstReleaseInstall)
 	db.exec("ALTER TABLE products RENAME TO retired; CREATE TABLE products (LIKE retired)")
@@ -63,6 +68,7 @@ func TestASwapIsReportedForATriggerOfTheFirstRelease(t *testing.T) {
 
 // testdata/format1_coverage.sql is what users have stored. Never regenerate it.
 func TestAStoredCoverageStillOpens(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable)
 	db.runSample(firstReleaseInstall)
 	db.runSample("format1_coverage.sql")
@@ -71,6 +77,7 @@ func TestAStoredCoverageStillOpens(t *testing.T) {
 }
 
 func TestReplaceNarrowsATrigger(t *testing.T) {
+	t.Parallel()
 	wide, narrow := watching("price", "views"), watching("price")
 	wide.Tags, narrow.Tags = []outbox.Tag{{Name: "old"}}, []outbox.Tag{{Name: "new"}}
 	db := newDatabase(t, productsTable+fillProducts(1), wide)
@@ -86,6 +93,7 @@ func TestReplaceNarrowsATrigger(t *testing.T) {
 }
 
 func TestInstallKeepsNoColumnThatIsGone(t *testing.T) {
+	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(1), watching("price", "views"))
 	db.exec("ALTER TABLE products DROP views")
 	db.install(watching("price"))

@@ -93,6 +93,7 @@ CREATE CONSTRAINT TRIGGER wait AFTER INSERT OR UPDATE ON views INITIALLY DEFERRE
 CREATE CONSTRAINT TRIGGER wait AFTER INSERT OR UPDATE ON carts INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait();`
 
 func TestEveryWriteArrivesOnceWhenAFlusherIsKilledAroundItsCommit(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	for _, moment := range []string{"before", "during", "after"} {
 		t.Run(moment, func(t *testing.T) {
@@ -155,6 +156,7 @@ func TestEveryWriteArrivesOnceWhenAFlusherIsKilledAroundItsCommit(t *testing.T) 
 // Each read must lie between the Adds that had returned when it began and those that
 // had begun when it returned, while sinks fail before and after their commits.
 func TestCountsStayExactUnderFailingSinksAndARedisRestart(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartRedis(t, "--appendonly", "yes", "--appendfsync", "always")
 	s := newShop(t, postgres.NewDatabase(t))

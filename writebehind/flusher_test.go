@@ -36,6 +36,7 @@ func TestABatchGoesWhenItIsFullOrOld(t *testing.T) {
 }
 
 func TestAPoisonRecordBecomesADeadLetterAndTheRestArrive(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for name, fail := range map[string]func() error{
 		"rejected": func() error { return fmt.Errorf("too long: %w", writebehind.ErrRejected) },
 		"error":    func() error { return errors.New("status 500") },

@@ -25,6 +25,7 @@ func TestMain(m *testing.M) {
 	if moment := os.Getenv(stopAtVariable); moment != "" {
 		log.Fatal(flushUntilKilled(moment))
 	}
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(postgres.Around(m))
 }
 

@@ -85,6 +85,7 @@ func TestWithoutRedisWritesFailAndReadsFallBackUnlessStrict(t *testing.T) {
 }
 
 func TestAFrozenRedisFailsWritesButNoRead(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server, db, ctx := testserver.StartRedis(t), newTable(), patient(t)
 	db.rows["a"] = row{n: 10}
@@ -195,6 +196,7 @@ func TestAWriteWaitsForReplicasAndSurvivesAFailover(t *testing.T) {
 }
 
 func TestABatchIsNotSentBeforeReplicasKnowItsSequenceNumbers(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server, db, ctx := testserver.StartRedis(t), newTable(), patient(t)
 	views := db.counter(t, open(t, server.URL()), counterOptions{Interval: time.Millisecond, SinkTimeout: time.Millisecond, Replicas: 1})

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestTheTraceIsFixed(t *testing.T) {
@@ -47,6 +49,7 @@ func TestAnOutdatedAnswerIsLateOnlyIfItWasWrongOneBoundEarlier(t *testing.T) {
 
 // Pgpool-II is left out, since only the benchmarks install it.
 func TestLarderIsNeverLateAndMakesFewerPagesThanNoCache(t *testing.T) {
+	testserver.SkipIfShort(t)
 	const steps = 2000
 	rows, err := measure(t.Context(), steps, []string{"pgpool"}, t.Output())
 	var out strings.Builder

@@ -57,6 +57,7 @@ func startRefusingShop(t *testing.T, cfg larder.Config, keys ...string) *refusin
 }
 
 func TestDeadLettersAreListedReplayedAndDropped(t *testing.T) {
+	t.Parallel()
 	shop := startRefusingShop(t, larder.Config{}, "ann", "bob", "\x1b[2J")
 	runLarder(t, shop.env, "deadletter", "list").
 		succeeds("cart: 3 dead letters, 0 keys pending", "cart:ann", `cart:\x1b[2J`, `no such\nproduct`).hides("lamps").hides("\x1b")
@@ -85,6 +86,8 @@ func TestDeadLettersAreListedReplayedAndDropped(t *testing.T) {
 }
 
 func TestDeadLettersBeyondOnePageAreAllHandled(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	var keys []string
 	for i := range 2*deadLetterPage + 1 {
 		keys = append(keys, fmt.Sprint(i))
@@ -99,6 +102,7 @@ func TestDeadLettersBeyondOnePageAreAllHandled(t *testing.T) {
 }
 
 func TestDeadLettersNeedTheSecretsToBeRead(t *testing.T) {
+	t.Parallel()
 	secret := []byte(strings.Repeat("s", 32))
 	shop := startRefusingShop(t, larder.Config{IDSecret: secret, EncryptionKeys: []larder.EncryptionKey{{ID: "k", Secret: secret}}}, "ann@example.com")
 	runLarder(t, shop.env, "deadletter", "list", "--values").
@@ -111,6 +115,7 @@ func TestDeadLettersNeedTheSecretsToBeRead(t *testing.T) {
 }
 
 func TestDeadLetterCommandsNameWhatIsWrong(t *testing.T) {
+	t.Parallel()
 	shop := startRefusingShop(t, larder.Config{}, "ann")
 	runLarder(t, shop.env, "deadletter", "list", "carts").fails(`no journal named "carts"`, `"cart"`)
 	runLarder(t, shop.env, "deadletter", "replay", "cart").fails("'*cart'")

@@ -22,6 +22,8 @@ func relayedShop(t *testing.T) (env []string, psql func(sql string) string) {
 }
 
 func TestDoctorNamesAMistypedCacheAndASwappedTable(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	env, psql := relayedShop(t)
 	runLarder(t, env, "doctor").succeeds("public.products is sound\n").hides("postgres.publications")
 	runLarder(t, env, strings.Fields("outbox install --table products --cache prodcut --key id")...).succeeds()
@@ -32,6 +34,8 @@ func TestDoctorNamesAMistypedCacheAndASwappedTable(t *testing.T) {
 }
 
 func TestDoctorKnowsARelayByItsName(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server := startSoundRedis(t)
 	env, _ := newShop(t)
 	env = append(env, startShopApp(t, server.URL(), larder.Config{}).env...)
@@ -45,6 +49,8 @@ func TestDoctorKnowsARelayByItsName(t *testing.T) {
 }
 
 func TestDoctorWarnsOfAPublicationThatWouldTakeInLardersTables(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	env, psql := relayedShop(t)
 	psql("CREATE PUBLICATION listed FOR TABLE products; CREATE SCHEMA other; CREATE PUBLICATION elsewhere FOR TABLES IN SCHEMA other")
 	runLarder(t, env, "doctor").succeeds().hides("postgres.publications")
@@ -53,6 +59,8 @@ func TestDoctorWarnsOfAPublicationThatWouldTakeInLardersTables(t *testing.T) {
 }
 
 func TestDoctorWarnsOfNotifyWhereTransactionsCanBePrepared(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server := testserver.StartPostgres(t, "max_prepared_transactions=1")
 	server.Psql(t, server.URL(), shopSchema)
 	env := []string{"DATABASE_URL=" + server.URL(), "LARDER_NAMESPACE=shop", "REDIS_URL=" + startSoundRedis(t).URL()}

@@ -49,6 +49,7 @@ func redisDoes(t *testing.T, server *testserver.Redis, command string) {
 }
 
 func TestDoctorPassesASoundRedisAndWritesNothing(t *testing.T) {
+	t.Parallel()
 	server := startSoundRedis(t)
 	a := startShopApp(t, server.URL(), larder.Config{})
 	a.load("42")
@@ -67,6 +68,7 @@ func TestDoctorPassesASoundRedisAndWritesNothing(t *testing.T) {
 }
 
 func TestDoctorNamesTheMemoryPolicyItsRiskAndABetterOne(t *testing.T) {
+	t.Parallel()
 	server := startSoundRedis(t)
 	env := []string{"REDIS_URL=" + server.URL()}
 	redisDoes(t, server, "config set maxmemory-policy allkeys-lru")
@@ -88,6 +90,7 @@ func TestDoctorNamesTheMemoryPolicyItsRiskAndABetterOne(t *testing.T) {
 }
 
 func TestDoctorFailsARedisThatLacksTheReplicasToTakeWrites(t *testing.T) {
+	t.Parallel()
 	server := startSoundRedis(t, "--min-replicas-to-write", "1")
 	env := []string{"REDIS_URL=" + server.URL()}
 	diagnoses(t, env, "redis.writes", doctor.Failed, "min-replicas-to-write", "bring a replica back")
@@ -96,6 +99,7 @@ func TestDoctorFailsARedisThatLacksTheReplicasToTakeWrites(t *testing.T) {
 }
 
 func TestDoctorTellsADeniedCheckFromAMissingRight(t *testing.T) {
+	t.Parallel()
 	server := startSoundRedis(t)
 	startShopApp(t, server.URL(), larder.Config{})
 	user := func(rules string) []string {
@@ -132,6 +136,7 @@ func TestDoctorTellsADeniedCheckFromAMissingRight(t *testing.T) {
 }
 
 func TestDoctorFailsAURLForTheWrongKindOfServer(t *testing.T) {
+	t.Parallel()
 	sentinel := testserver.StartSentinel(t, testserver.SentinelOptions{})
 	diagnoses(t, []string{"REDIS_URL=" + sentinel.URL()}, "redis.role", doctor.OK, "1 replica")
 	diagnoses(t, []string{"REDIS_URL=" + sentinel.Replica().URL()}, "redis.role", doctor.Failed, "replica", "primary")
@@ -143,6 +148,8 @@ func TestDoctorFailsAURLForTheWrongKindOfServer(t *testing.T) {
 }
 
 func TestDoctorNoticesASlowRedisAndAnUnhealthyLog(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server := startSoundRedis(t)
 	proxy := testserver.StartProxy(t, server.Addr())
 	proxy.Delay(60 * time.Millisecond)
@@ -162,6 +169,7 @@ func TestDoctorNoticesASlowRedisAndAnUnhealthyLog(t *testing.T) {
 }
 
 func TestDoctorHoldsARedisWithAJournalToMore(t *testing.T) {
+	t.Parallel()
 	server := startSoundRedis(t)
 	a := startShopApp(t, server.URL(), larder.Config{})
 	carts, err := writebehind.New(a.client, "cart", func(context.Context, int) (int, error) { return 0, nil },
@@ -193,6 +201,8 @@ func TestDoctorHoldsARedisWithAJournalToMore(t *testing.T) {
 }
 
 func TestDoctorChecksTheOutboxWhenItIsGivenADatabase(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server := startSoundRedis(t)
 	env, psql := newShop(t)
 	env = append(env, startShopApp(t, server.URL(), larder.Config{}).env...)

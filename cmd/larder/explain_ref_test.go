@@ -16,6 +16,7 @@ import (
 )
 
 func TestInspectAndWatchSayWhatTrackedRefsMean(t *testing.T) {
+	t.Parallel()
 	a, url, ctx := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{}), postgres.NewDatabase(t), t.Context()
 	postgres.Get(t).Psql(t, url, "CREATE TABLE stock (id int)")
 	oid := strings.TrimSpace(postgres.Get(t).Psql(t, url, "SELECT 'stock'::regclass::oid"))

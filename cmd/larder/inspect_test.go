@@ -127,6 +127,7 @@ func decodeOutput[T any](t *testing.T, text string) (v T) {
 }
 
 func TestInspectDescribesAnEntryAndShowsItsValueOnlyOnRequest(t *testing.T) {
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.load("42", "missing")
 	a.run("inspect", "product:42").succeeds("shop:product:42", "fresh", "left", "bytes", "Depends on   #category:7").hides("price of")
@@ -149,6 +150,8 @@ func TestInspectDescribesAnEntryAndShowsItsValueOnlyOnRequest(t *testing.T) {
 }
 
 func TestInspectAgreesWithANewProcessOnWhetherAnEntryIsValid(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	for name, c := range map[string]struct {
 		id     string
 		change func(shopApp, *testserver.Redis)
@@ -204,6 +207,7 @@ func TestInspectAgreesWithANewProcessOnWhetherAnEntryIsValid(t *testing.T) {
 }
 
 func TestInspectTellsStaleExpiredAndLoadingEntriesApart(t *testing.T) {
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	for state, opts := range map[string]larder.Options[int, int]{
 		"stale":   {TTL: time.Millisecond, Stale: time.Hour, LoadTimeout: 5 * time.Minute},
@@ -225,6 +229,7 @@ func TestInspectTellsStaleExpiredAndLoadingEntriesApart(t *testing.T) {
 }
 
 func TestInspectFindsVariantsAcrossAClusterAndOnlyThoseOfTheKey(t *testing.T) {
+	t.Parallel()
 	cluster := testserver.StartCluster(t, testserver.ClusterOptions{Replicas: 1})
 	cluster.Failover("shop:{shop}:log") // the old primary stays on the list of nodes
 	a := startShopApp(t, cluster.URL(), larder.Config{})
@@ -242,6 +247,7 @@ func TestInspectFindsVariantsAcrossAClusterAndOnlyThoseOfTheKey(t *testing.T) {
 }
 
 func TestInspectSaysWhenATagWasLastInvalidated(t *testing.T) {
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.run("inspect", "#category:7").succeeds("Invalidated  not by this Ref since")
 	a.invalidate("#category:7")
@@ -249,6 +255,7 @@ func TestInspectSaysWhenATagWasLastInvalidated(t *testing.T) {
 }
 
 func TestInspectWorksWithHiddenIDsAndEncryptedValues(t *testing.T) {
+	t.Parallel()
 	key := larder.EncryptionKey{ID: "k1", Secret: []byte("0123456789abcdef")}
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{
 		IDSecret: []byte("fedcba9876543210"), EncryptionKeys: []larder.EncryptionKey{key},
@@ -265,6 +272,7 @@ func TestInspectWorksWithHiddenIDsAndEncryptedValues(t *testing.T) {
 }
 
 func TestControlCharactersInKeysAndValuesNeverReachTheTerminal(t *testing.T) {
+	t.Parallel()
 	const id = "a\x1b[2J\nb\x7f\u009b\u202e\U000e0041"
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.invalidate("product:" + id)
@@ -288,6 +296,7 @@ func TestControlCharactersInKeysAndValuesNeverReachTheTerminal(t *testing.T) {
 }
 
 func TestCommandsLeaveAMistypedNamespaceUncreated(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	a := startShopApp(t, server.URL(), larder.Config{})
 	a.env = append(a.env, "LARDER_NAMESPACE=shpo")
@@ -304,6 +313,8 @@ func TestCommandsLeaveAMistypedNamespaceUncreated(t *testing.T) {
 }
 
 func TestCommandsNameWhyRedisCannotBeUsedButNoPassword(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	locked := testserver.StartRedis(t, "--requirepass", "right").Addr()
 	for url, want := range map[string]string{
 		"":                             "set REDIS_URL",

@@ -17,7 +17,7 @@ import (
 
 func (a shopApp) pipe(input string, args ...string) outcome {
 	a.t.Helper()
-	cmd := exec.Command(testserver.Build(a.t, "."), args...)
+	cmd := exec.Command(larderProgram(a.t), args...)
 	cmd.Env, cmd.Stdin = a.env, strings.NewReader(input)
 	process := testserver.StartCommand(a.t, cmd)
 	status := process.Wait()
@@ -33,6 +33,7 @@ func saveList(t *testing.T, text string) string {
 }
 
 func TestInvalidateReachesARunningApplication(t *testing.T) {
+	t.Parallel()
 	for _, secret := range [][]byte{nil, []byte("fedcba9876543210")} {
 		a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{IDSecret: secret})
 		for name, invalidate := range map[string]func() outcome{
@@ -57,6 +58,8 @@ func TestInvalidateReachesARunningApplication(t *testing.T) {
 }
 
 func TestInvalidateTakesMoreRefsThanOneCallMayHave(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.load("100001")
 	var list strings.Builder
@@ -69,6 +72,7 @@ func TestInvalidateTakesMoreRefsThanOneCallMayHave(t *testing.T) {
 }
 
 func TestInvalidateChangesNothingIfAnyRefIsBad(t *testing.T) {
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.load("42")
 	a.run("invalidate", "product:42", "43").fails("argument 2: not a Ref", "nothing was invalidated")
@@ -83,6 +87,7 @@ func TestInvalidateChangesNothingIfAnyRefIsBad(t *testing.T) {
 }
 
 func TestInvalidateRefusesAnIDSecretThatWouldClearEveryCache(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	a := startShopApp(t, server.URL(), larder.Config{IDSecret: []byte("fedcba9876543210")})
 	a.load("42")
@@ -100,6 +105,7 @@ func TestInvalidateRefusesAnIDSecretThatWouldClearEveryCache(t *testing.T) {
 }
 
 func TestInvalidateSaysHowFarItGotWhenRedisFails(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	startShopApp(t, server.URL(), larder.Config{})
 	proxy := testserver.StartProxy(t, server.Addr())
@@ -142,6 +148,7 @@ func TestAListGivesTheSameRefsHoweverItWasSaved(t *testing.T) {
 }
 
 func TestAListRefusesLinesThatWouldMissTheirEntry(t *testing.T) {
+	t.Parallel()
 	for line, want := range map[string]string{
 		"search:caf\xe9":                   "save it as UTF-8",
 		"#\x00a\x00":                       "save it as UTF-8",

@@ -12,6 +12,7 @@ import (
 )
 
 func TestLockTakesTheCommandWithItWhenKilled(t *testing.T) {
+	t.Parallel()
 	_, env := lockRedis(t)
 	p := startLocked(t, env, untilKilled)
 	command := awaitRunning(t, p)
@@ -20,6 +21,7 @@ func TestLockTakesTheCommandWithItWhenKilled(t *testing.T) {
 }
 
 func TestLockLetsTheCommandUseTheTerminal(t *testing.T) {
+	t.Parallel()
 	check := func(err error) {
 		t.Helper()
 		if err != nil {

@@ -23,7 +23,7 @@ func lockRedis(t *testing.T) (*testserver.Redis, []string) {
 // lockCommand returns `larder lock job` round a shell script. As under cron, it has no terminal.
 func lockCommand(t *testing.T, env []string, script string, flags ...string) *exec.Cmd {
 	args := append(append([]string{"lock", "job"}, flags...), "--", "sh", "-c", script)
-	cmd := exec.Command(testserver.Build(t, "."), args...)
+	cmd := exec.Command(larderProgram(t), args...)
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH")}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd
@@ -67,6 +67,7 @@ func wantLockExit(t *testing.T, p *testserver.Process, status int, texts ...stri
 }
 
 func TestLockPassesOnInputOutputAndTheExitStatus(t *testing.T) {
+	t.Parallel()
 	_, env := lockRedis(t)
 	cmd := lockCommand(t, env, `cat; echo warning >&2; exit 7`)
 	cmd.Stdin = strings.NewReader("input")
@@ -79,6 +80,8 @@ func TestLockPassesOnInputOutputAndTheExitStatus(t *testing.T) {
 }
 
 func TestLockKeepsASecondCommandOutOnEitherServer(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	_, env := lockRedis(t)
 	env = append(env, "DATABASE_URL="+postgres.NewDatabase(t))
 	for _, server := range []string{"--postgres=false", "--postgres"} {
@@ -101,6 +104,7 @@ func TestLockKeepsASecondCommandOutOnEitherServer(t *testing.T) {
 }
 
 func TestLockWaitsUntilTheLockIsFreeOrASignalComes(t *testing.T) {
+	t.Parallel()
 	server, env := lockRedis(t)
 	holder := startLocked(t, env, `trap 'echo reloaded' USR1; `+untilKilled)
 	awaitRunning(t, holder)
@@ -120,6 +124,8 @@ func TestLockWaitsUntilTheLockIsFreeOrASignalComes(t *testing.T) {
 }
 
 func TestLockStopsTheCommandAndItsChildrenWhenTheLockIsLost(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server, env := lockRedis(t)
 	// The script obeys SIGTERM, and its child does not.
 	p := startLocked(t, append(env, "CHILD=trap '' TERM; "+untilKilled),
@@ -133,6 +139,8 @@ func TestLockStopsTheCommandAndItsChildrenWhenTheLockIsLost(t *testing.T) {
 }
 
 func TestLockKillsAStubbornCommandWhenRedisFallsSilent(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	server, env := lockRedis(t)
 	p := startLocked(t, env, `trap '' TERM; `+untilKilled, "--ttl=3s")
 	command := awaitRunning(t, p)
@@ -143,6 +151,7 @@ func TestLockKillsAStubbornCommandWhenRedisFallsSilent(t *testing.T) {
 }
 
 func TestLockRunsNothingWhenItCannotLock(t *testing.T) {
+	t.Parallel()
 	addr := testserver.FreeAddr(t)
 	env := []string{"REDIS_URL=redis://:hunter2@" + addr, "DATABASE_URL=postgres://app:hunter2@" + addr + "/shop"}
 	for _, server := range []string{"--postgres=false", "--postgres"} {
@@ -154,6 +163,7 @@ func TestLockRunsNothingWhenItCannotLock(t *testing.T) {
 }
 
 func TestLockExplainsBadArguments(t *testing.T) {
+	t.Parallel()
 	_, env := lockRedis(t)
 	for args, want := range map[string]string{
 		"job true":                           "then --",

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -11,13 +13,37 @@ import (
 
 var postgres testserver.SharedPostgres
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == programName {
+		main()
+		return
+	}
+	testserver.MostlyWaiting()
+	goleak.VerifyTestMain(postgres.Around(m))
+}
+
+const programName = "larder"
+
+// larderProgram returns the test binary under the name that makes it run main. That
+// saves compiling and linking the command a second time.
+func larderProgram(t *testing.T) string {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	program := filepath.Join(t.TempDir(), programName)
+	if err := os.Symlink(self, program); err != nil {
+		t.Fatal(err)
+	}
+	return program
+}
 
 // startLarder starts the program with env ("NAME=value") as its only settings.
 func startLarder(t *testing.T, env []string, args ...string) *testserver.Process {
 	t.Helper()
 	unset := []string{"REDIS_URL=", "DATABASE_URL=", "LARDER_NAMESPACE=", "LARDER_ID_SECRET=", "LARDER_ENCRYPTION_KEYS="}
-	return testserver.StartProcess(t, append(unset, env...), testserver.Build(t, "."), args...)
+	return testserver.StartProcess(t, append(unset, env...), larderProgram(t), args...)
 }
 
 // An outcome is what a finished run of the program left behind.

@@ -25,6 +25,7 @@ func newShop(t *testing.T) (env []string, psql func(sql string) string) {
 }
 
 func TestOutboxInstallStatusAndUninstall(t *testing.T) {
+	t.Parallel()
 	env, psql := newShop(t)
 	runLarder(t, env, "outbox", "status").succeeds("not installed; run `larder outbox install`")
 
@@ -48,6 +49,7 @@ func TestOutboxInstallStatusAndUninstall(t *testing.T) {
 }
 
 func TestOutboxStatusHasStableJSON(t *testing.T) {
+	t.Parallel()
 	env, _ := newShop(t)
 	runLarder(t, env, installProducts...).succeeds()
 	var got bytes.Buffer
@@ -63,6 +65,7 @@ func TestOutboxStatusHasStableJSON(t *testing.T) {
 }
 
 func TestOutboxInstallNamesAMistakeAndChangesNothing(t *testing.T) {
+	t.Parallel()
 	env, psql := newShop(t)
 	for flags, want := range map[string]string{
 		"--table prodcts --cache product --key id":      `table "prodcts" does not exist`,
@@ -82,6 +85,7 @@ func TestOutboxInstallNamesAMistakeAndChangesNothing(t *testing.T) {
 }
 
 func TestOutboxPrintsSQLForAMigrationTool(t *testing.T) {
+	t.Parallel()
 	env, psql := newShop(t)
 	up := runLarder(t, env, append(installProducts, "--print")...).succeeds().stdout
 	runLarder(t, env, "outbox", "uninstall", "--table", "products", "--print").fails("nothing to print")
@@ -94,6 +98,7 @@ func TestOutboxPrintsSQLForAMigrationTool(t *testing.T) {
 }
 
 func TestOutboxCommandsWorkThroughPgBouncer(t *testing.T) {
+	t.Parallel()
 	env, _ := newShop(t)
 	direct := strings.TrimPrefix(env[0], "DATABASE_URL=")
 	env = append(env, "DATABASE_URL="+testserver.StartPgBouncer(t, postgres.Get(t)).URL(direct)+"&pool_max_conns=2")
@@ -105,6 +110,7 @@ func TestOutboxCommandsWorkThroughPgBouncer(t *testing.T) {
 }
 
 func TestOutboxInstallNarrowsOnlyWithReplace(t *testing.T) {
+	t.Parallel()
 	env, _ := newShop(t)
 	runLarder(t, env, append(installProducts, "--watch", "price,weight")...).succeeds()
 	runLarder(t, env, append(installProducts, "--watch", "price")...).succeeds("--replace drops it")
@@ -114,6 +120,7 @@ func TestOutboxInstallNarrowsOnlyWithReplace(t *testing.T) {
 }
 
 func TestOutboxInstallFindsAnAccentedNameInALatin1Database(t *testing.T) {
+	t.Parallel()
 	server := postgres.Get(t)
 	server.Psql(t, server.URL(), "CREATE DATABASE latin1 TEMPLATE template0 LOCALE 'C' ENCODING 'LATIN1'")
 	url := strings.Replace(server.URL(), "/postgres?", "/latin1?", 1)

@@ -107,6 +107,7 @@ func isReached(gate *testserver.Gate) bool {
 }
 
 func TestRelayStopsCleanlyOnSIGTERM(t *testing.T) {
+	t.Parallel()
 	s := newRelayShop(t)
 	busy := s.startCaughtRelay()
 	stop := func(relay *testserver.Process) {
@@ -124,6 +125,7 @@ func TestRelayStopsCleanlyOnSIGTERM(t *testing.T) {
 }
 
 func TestRelayLeavesAFailoverToTheApplication(t *testing.T) {
+	t.Parallel()
 	s := newRelayShop(t)
 	epoch := func() string { return s.redis.Client().HGet(t.Context(), "shop:{shop}:meta", "epoch").Val() }
 	client, _ := s.newPrices()
@@ -140,6 +142,7 @@ func TestRelayLeavesAFailoverToTheApplication(t *testing.T) {
 }
 
 func TestRelaySaysWhatToDoFirst(t *testing.T) {
+	t.Parallel()
 	env, psql := newShop(t)
 	env = append(env, "REDIS_URL="+testserver.StartRedis(t).URL())
 	runLarder(t, env, "relay").fails("not installed", "larder outbox install")
@@ -154,6 +157,8 @@ func TestRelaySaysWhatToDoFirst(t *testing.T) {
 }
 
 func TestRowsHeldByASuspendedRelayPassToAnother(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	s := newRelayShop(t)
 	s.startCaughtRelay("--timeout", "2s").Signal(syscall.SIGSTOP)
 	startLarder(t, s.env, "relay")
@@ -161,6 +166,8 @@ func TestRowsHeldByASuspendedRelayPassToAnother(t *testing.T) {
 }
 
 func TestCachesEqualTheDatabaseAfterRelaysAreKilledAndRedisStops(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	s := newRelayShop(t)
 	clientA, pricesA := s.newPrices()
 	clientB, pricesB := s.newPrices()

@@ -8,12 +8,15 @@ import (
 )
 
 func TestAMistypedCommandLineFails(t *testing.T) {
+	t.Parallel()
 	runLarder(t, nil, "rely").fails(`unknown command "rely"`, "relay")
 	runLarder(t, nil, "outbox", "instal").fails(`unknown command "instal"`)
 	runLarder(t, nil, "relay", "--pol", "1s").fails("unknown flag: --pol", "larder relay --help")
 }
 
 func TestVersionComesFromTheLinkerOrTheModule(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
 	runLarder(t, nil, "version").succeeds("larder version (devel)\n")
 
 	program := testserver.Build(t, ".", "-ldflags=-s -w -X main.version=v1.2.3")

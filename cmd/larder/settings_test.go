@@ -13,6 +13,7 @@ import (
 )
 
 func TestAMissingURLIsAnError(t *testing.T) {
+	t.Parallel()
 	addr := testserver.FreeAddr(t)
 	database, redis := "DATABASE_URL=postgres://"+addr, "REDIS_URL=redis://"+addr
 	runLarder(t, []string{database}, "relay").fails("set REDIS_URL")
@@ -22,6 +23,7 @@ func TestAMissingURLIsAnError(t *testing.T) {
 }
 
 func TestFlagsOverrideTheEnvironment(t *testing.T) {
+	t.Parallel()
 	url := postgres.NewDatabase(t)
 	env := []string{"DATABASE_URL=postgres://" + testserver.FreeAddr(t), "LARDER_NAMESPACE=shop\n"}
 	runLarder(t, env, "outbox", "status").fails("connection refused", "check DATABASE_URL")
@@ -31,6 +33,7 @@ func TestFlagsOverrideTheEnvironment(t *testing.T) {
 }
 
 func TestNoOutputHasAPassword(t *testing.T) {
+	t.Parallel()
 	addr := testserver.FreeAddr(t)
 	database, redis := "postgres://u:s3cret@"+addr+"/db", "redis://:s3cret@"+addr
 	env := []string{"DATABASE_URL=" + database, "REDIS_URL=" + redis}

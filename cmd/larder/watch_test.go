@@ -14,6 +14,7 @@ import (
 )
 
 func TestWatchPrintsEachNewInvalidationOnceAndStopsOnASignal(t *testing.T) {
+	t.Parallel()
 	a := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{})
 	a.invalidate("product:earlier")
 	watch := startLarder(t, a.env, "watch", "--json")
@@ -38,6 +39,7 @@ func TestWatchPrintsEachNewInvalidationOnceAndStopsOnASignal(t *testing.T) {
 }
 
 func TestWatchFollowsTheLogThroughOutagesGapsAndNewEpochs(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	proxy := testserver.StartProxy(t, server.Addr())
 	watch := startLarder(t, []string{"REDIS_URL=" + proxy.URL()}, "watch", "--namespace", "shop")
@@ -76,6 +78,7 @@ func TestWatchFollowsTheLogThroughOutagesGapsAndNewEpochs(t *testing.T) {
 }
 
 func TestWatchPollsWithoutXREADAndEndsIfItMayNotReadTheLog(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	a := startShopApp(t, server.URL(), larder.Config{})
 	redisDoes(t, server, "acl setuser oncall on nopass ~shop:* +@all -xread")

@@ -4,9 +4,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestEveryChangeShowsAndMostQueriesAreSaved(t *testing.T) {
+	testserver.SkipIfShort(t)
 	var out strings.Builder
 	run(t.Context(), t, &out)
 	t.Log(&out)

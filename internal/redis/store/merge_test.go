@@ -144,6 +144,7 @@ func (p byFirstKey) ProcessPipelineHook(redis.ProcessPipelineHook) redis.Process
 }
 
 func TestNothingIsMergedBehindAnAddressThatHidesShards(t *testing.T) {
+	t.Parallel()
 	t.Run("it refuses keys of several slots", func(t *testing.T) {
 		node := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
 		wantStored(t, merging(t, node.Client()), "many", 50)
@@ -178,6 +179,7 @@ func TestAValueThatAMergedFillPutOnTheWrongShardIsNeverReturned(t *testing.T) {
 }
 
 func TestMergingStopsAtARefusalAndResumesAfterTheNextCheck(t *testing.T) {
+	t.Parallel()
 	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
 	s := merging(t, server.Client())
 	s.primary.merger.oneServer.Store(true) // as if it had had no shards at the check

@@ -107,6 +107,7 @@ func TestACallerThatGaveUpIsNotWaitedFor(t *testing.T) {
 }
 
 func TestCallsThatNeverReturnDoNotKeepTheirPipelines(t *testing.T) {
+	t.Parallel()
 	s, proxy := borrowing(t, testserver.StartRedis(t), 200*time.Millisecond)
 	for range maxPipelines {
 		proxy.Hold(testserver.Contains("stuck"))

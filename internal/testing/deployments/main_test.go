@@ -32,6 +32,7 @@ var calm = larder.Config{MaxLag: time.Hour}
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis reports every dial to a server that a test killed
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(m)
 }
 

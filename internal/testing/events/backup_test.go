@@ -8,6 +8,8 @@ import (
 
 // Each of these events gives the primary a new replication id, and loses nothing.
 func TestBackupsAndReplicasCauseNoLoad(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	server := testserver.StartRedis(t)
 	f := newFleet(t, server.URL(), size(100, 3000))
 	members := f.warm(allCaches...)

@@ -71,6 +71,7 @@ func TestOneLargeInvalidateIsSentOnceToEachClient(t *testing.T) {
 }
 
 func TestCatchingUpOnASlowLinkEnds(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for _, when := range []string{"running", "new"} {
 		t.Run(when, func(t *testing.T) {
 			server := testserver.StartRedis(t)

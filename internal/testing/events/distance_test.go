@@ -43,6 +43,7 @@ func (f *fleet) traffic(members []*member, readsPerSecond int, d time.Duration) 
 
 // Nearby, each change costs one load, and nothing else does.
 func TestADistantRedisCausesAsFewLoadsAsANearOne(t *testing.T) {
+	testserver.SkipIfShort(t)
 	server := testserver.StartRedis(t)
 	for _, distance := range size([]int{40}, []int{0, 40, 80}) {
 		bestOfThree(t, func() outcome {
@@ -69,6 +70,8 @@ func TestADistantRedisCausesAsFewLoadsAsANearOne(t *testing.T) {
 }
 
 func TestTheLogSaysWhyReadsAreKeptFromRedisAndNotTooOften(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	for name, harm := range map[string]func(*testserver.Proxy){
 		"every reply is late": func(link *testserver.Proxy) { link.Delay(2 * time.Second) },
 		"one read is held":    func(link *testserver.Proxy) { link.HoldReply(testserver.Contains(service.Item + ":")) },

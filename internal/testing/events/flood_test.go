@@ -12,6 +12,7 @@ import (
 const mib = 1 << 20
 
 func TestUnrelatedInvalidationsLeaveEntriesInRedis(t *testing.T) {
+	testserver.SkipIfShort(t)
 	server := testserver.StartRedis(t)
 	f := newFleet(t, server.URL(), size(200, 3000))
 	writer, running := f.join(), f.join()
@@ -43,6 +44,7 @@ func TestUnrelatedInvalidationsLeaveEntriesInRedis(t *testing.T) {
 
 // A member that starts after the log has lost a record has no mark for it.
 func TestEveryKindOfChangeHoldsBeyondTheFloor(t *testing.T) {
+	parallel(t)
 	server := testserver.StartRedis(t)
 	f := newFleet(t, server.URL(), 30)
 	storer, changer := f.join(), f.join()
@@ -71,6 +73,7 @@ func TestEveryKindOfChangeHoldsBeyondTheFloor(t *testing.T) {
 
 // Whichever keys Redis evicts, what is left proves nothing false.
 func TestEvictionBeyondTheFloorServesNothingInvalidated(t *testing.T) {
+	parallel(t)
 	server := testserver.StartRedis(t)
 	f := newFleet(t, server.URL(), 40)
 	writer := f.join()

@@ -9,16 +9,19 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var full = flag.Bool("full", false, "run the events at full size, and print a table of their loads")
 
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis reports every dial to a server that a test killed
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(tabulated{m})
 }
 
-// table holds the rows of the manual's table. No test that adds one runs in parallel.
+// table holds the rows of the manual's table, under -full.
 var table []string
 
 type tabulated struct{ *testing.M }
@@ -32,6 +35,14 @@ func (m tabulated) Run() int {
 		}
 	}
 	return code
+}
+
+// parallel is for a test that mostly waits, and whose timeouts a busy machine does not
+// run into. Under -full it runs alone, which also keeps the table in order.
+func parallel(t *testing.T) {
+	if !*full {
+		t.Parallel()
+	}
 }
 
 // size chooses between the size for every test run and that for -full.
@@ -58,7 +69,9 @@ func (o outcome) judge(t *testing.T) {
 	t.Helper()
 	row := english.Sprintf("| %s | %d | %d | %d |", o.event, o.entries, o.changed, o.loads)
 	t.Log(row)
-	table = append(table, row)
+	if *full {
+		table = append(table, row)
+	}
 	if o.loads > o.changed+o.allowed {
 		t.Errorf("%s: %d loads; want at most %d", o.event, o.loads, o.changed+o.allowed)
 	}

@@ -12,6 +12,8 @@ import (
 )
 
 func TestACacheWithALongerMaxLagRidesOutAnOutage(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	server := testserver.StartRedis(t)
 	link := testserver.StartProxy(t, server.Addr())
 	f := newFleet(t, server.URL(), size(100, 10_000))

@@ -12,6 +12,8 @@ import (
 
 // This is the price of the bound, which Options.MaxLag and tracking lower.
 func TestAnOutageLoadsEachHotKeyOncePerMaxLagInEachProcess(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	link := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
 	f := newFleet(t, link.URL(), 100)
 	f.cfg = larder.Config{Timeout: time.Second}

@@ -24,6 +24,8 @@ func expireBacklog(t *testing.T, server *testserver.Redis) {
 
 // No process that saw the lost invalidation is left, so only the server can show the loss.
 func TestEveryChangeOfPrimaryThatLosesADeleteIsNoticed(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	// demote makes server a replica of an older copy of itself, and then the primary again.
 	demote := func(t *testing.T, server *testserver.Redis) (goBack func()) {
 		older := server.StartReplica()
@@ -69,6 +71,7 @@ func TestEveryChangeOfPrimaryThatLosesADeleteIsNoticed(t *testing.T) {
 }
 
 func TestAFailoverLoadsEachEntryOnce(t *testing.T) {
+	parallel(t)
 	sentinel := testserver.StartSentinel(t, testserver.SentinelOptions{})
 	f := newFleet(t, sentinel.URL(), size(200, 10_000))
 	members := f.warm(service.Item)

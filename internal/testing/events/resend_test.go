@@ -8,6 +8,7 @@ import (
 )
 
 func TestKeepAcrossFailoverSendsLostInvalidationsAgain(t *testing.T) {
+	parallel(t)
 	sentinel := testserver.StartSentinel(t, testserver.SentinelOptions{})
 	for _, left := range []string{"sent", "saw"} {
 		t.Run("by a process that "+left+" them", func(t *testing.T) {
@@ -32,6 +33,7 @@ func TestKeepAcrossFailoverSendsLostInvalidationsAgain(t *testing.T) {
 
 // The new primary's log has moved on, so its head does not show that records are missing.
 func TestKeepAcrossFailoverSendsAgainAfterOthersHaveAppended(t *testing.T) {
+	parallel(t)
 	server := testserver.StartRedis(t)
 	link := testserver.StartProxy(t, server.Addr())
 	f := newFleet(t, server.URL(), 30)

@@ -40,6 +40,7 @@ func (f *fleet) shardWithoutTheLog(c *testserver.Cluster) (s shard) {
 }
 
 func TestAShardWithoutTheLogCostsOnlyItsOwnEntries(t *testing.T) {
+	parallel(t)
 	// The Cluster is told to go on without the shard, and not to replace it unasked.
 	c := testserver.StartCluster(t, testserver.ClusterOptions{Replicas: 1, Args: []string{
 		"--cluster-require-full-coverage", "no", "--cluster-replica-no-failover", "yes",
@@ -134,6 +135,7 @@ func (s shard) again(c *testserver.Cluster) shard {
 }
 
 func TestAddingAShardCausesNoLoad(t *testing.T) {
+	parallel(t)
 	c := testserver.StartCluster(t, testserver.ClusterOptions{})
 	f := newFleet(t, c.URL(), size(100, 3000))
 	members := f.warm(allCaches...)

@@ -29,6 +29,7 @@ func (m *member) blobs(size int) *larder.Cache[int, []byte] {
 }
 
 func TestASlowLoginCausesNoLoad(t *testing.T) {
+	testserver.SkipIfShort(t)
 	server := testserver.StartRedis(t, "--requirepass", "secret")
 	bestOfThree(t, func() outcome {
 		f := newFleet(t, server.URL(), 400)
@@ -45,6 +46,7 @@ func TestASlowLoginCausesNoLoad(t *testing.T) {
 }
 
 func TestValuesThatTakeLongToArriveAreNotLoadedAgain(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for _, transfer := range []struct {
 		event                      string
 		values, size, bytesASecond int
@@ -87,6 +89,8 @@ func TestValuesThatTakeLongToArriveAreNotLoadedAgain(t *testing.T) {
 
 // The reply would take an hour, so only giving up on it ends the read.
 func TestARedisThatFallsSilentInALongReplyIsGivenUp(t *testing.T) {
+	testserver.SkipIfShort(t)
+	parallel(t)
 	server := testserver.StartRedis(t)
 	link := testserver.StartProxy(t, server.Addr())
 	f := newFleet(t, server.URL(), 0)

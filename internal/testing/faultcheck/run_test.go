@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/testing/faultcheck"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 var (
@@ -162,12 +163,14 @@ func describe(t faultcheck.Traffic) string {
 }
 
 func TestNoReadBreaksAPromiseUnderFaults(t *testing.T) {
+	testserver.SkipIfShort(t)
 	least := faultcheck.Traffic{Reads: 10_000, LocalHits: 5000, RedisHits: 200, Changes: 100, Faults: 17}
 	report, _ := trial{topology: "sentinel", workers: larderRole, seed: chooseSeed(t), least: least, patience: 2 * time.Minute}.run(t)
 	must(t, report.Err(least))
 }
 
 func TestNoTrackedReadBreaksAPromiseUnderFaults(t *testing.T) {
+	testserver.SkipIfShort(t)
 	least := faultcheck.Traffic{Reads: 10_000, LocalHits: 5000, RedisHits: 50, Changes: 100, Faults: 10}
 	// The two ways to lose a leader silently take ten seconds each, so one is left to the soak.
 	faults := slices.DeleteFunc(slices.Clone(trackedFaults), func(f fault) bool { return f.kind == "leader cut off silently" })
@@ -176,6 +179,7 @@ func TestNoTrackedReadBreaksAPromiseUnderFaults(t *testing.T) {
 }
 
 func TestCacheAsideWithPubSubIsCaught(t *testing.T) {
+	testserver.SkipIfShort(t)
 	least := faultcheck.Traffic{Reads: 10_000, LocalHits: 5000, Changes: 100, Faults: 4}
 	report, _ := trial{topology: "single", workers: asideRole, seed: chooseSeed(t), faults: linkFaults[:2], least: least, patience: time.Minute}.run(t)
 	if !slices.ContainsFunc(report.Violations, func(v faultcheck.Violation) bool { return v.Kind == faultcheck.StaleRead }) {

@@ -36,9 +36,10 @@ type Cluster struct {
 
 // StartCluster starts the nodes, divides the slots evenly and waits until all
 // nodes agree. That takes a few seconds, because a new primary refuses commands
-// for its first two.
+// for its first two, so under -short it skips the test.
 func StartCluster(tb testing.TB, opts ClusterOptions) *Cluster {
 	tb.Helper()
+	SkipIfShort(tb)
 	shards := cmp.Or(opts.Shards, 3)
 	c := &Cluster{tb: tb, replicas: opts.Replicas, args: opts.Args, ids: make(map[*Redis]string)}
 	for i := range shards * (1 + opts.Replicas) {

@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 		fmt.Fprintln(os.Stderr, "stopping")
 		os.Exit(3)
 	}
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(postgres.Around(m))
 }
 

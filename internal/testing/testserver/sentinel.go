@@ -35,8 +35,10 @@ type Sentinel struct {
 }
 
 // StartSentinel starts the three servers and waits until a failover is possible.
+// That takes seconds, so under -short it skips the test.
 func StartSentinel(tb testing.TB, opts SentinelOptions) *Sentinel {
 	tb.Helper()
+	SkipIfShort(tb)
 	args := slices.Concat(replicationArgs, []string{"--requirepass", opts.Password, "--masterauth", opts.Password})
 	primary, replica := StartRedis(tb, args...), newRedis(tb, args)
 	replica.startAs("--replicaof", loopback, primary.port)

@@ -123,12 +123,3 @@ func must(tb testing.TB, err error) {
 		tb.Fatalf("testserver: %v", err)
 	}
 }
-
-// SkipIfShort leaves a test out of the quick tier, go test -short. It is for tests
-// that take more than a second or two.
-func SkipIfShort(tb testing.TB) {
-	tb.Helper()
-	if testing.Short() {
-		tb.Skip("too slow for -short")
-	}
-}
