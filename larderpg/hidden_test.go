@@ -4,6 +4,7 @@ import "testing"
 
 // A plan writes a union's column as its first branch's expression, which may be a constant or another table's column.
 func TestEveryBranchOfAUnionCounts(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	const kinds = "(SELECT 1 AS n, id FROM brands UNION ALL SELECT 2, id FROM products) u"
 	const both = "products p, LATERAL (SELECT p.brand AS n UNION ALL SELECT p.stock) u"
@@ -23,6 +24,7 @@ func TestEveryBranchOfAUnionCounts(t *testing.T) {
 
 // A plan calls a partition's columns what they were called when the view, function or policy was made.
 func TestAColumnRenamedUnderAViewStillCounts(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, gone int, n int) PARTITION BY LIST (id);
 		CREATE TABLE ones PARTITION OF events FOR VALUES IN (1); CREATE TABLE twos PARTITION OF events FOR VALUES IN (2);
 		CREATE TABLE parent ("a (b)" int, n int); CREATE TABLE child () INHERITS (parent);
@@ -43,6 +45,7 @@ func TestAColumnRenamedUnderAViewStillCounts(t *testing.T) {
 }
 
 func TestAGeneratedColumnThatIsComputedAgainEndsEntries(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE FUNCTION taxed(int) RETURNS int IMMUTABLE RETURN $1 * 2;
 		CREATE TABLE prices (id int PRIMARY KEY, net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED);
 		INSERT INTO prices VALUES (1, 1), (2, 1)`)
@@ -52,6 +55,7 @@ func TestAGeneratedColumnThatIsComputedAgainEndsEntries(t *testing.T) {
 }
 
 func TestATypeWithItsOwnEqualityIsNotMatched(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE DOMAIN email AS text; CREATE TABLE users (address email); INSERT INTO users VALUES ('ann');
 		CREATE FUNCTION same(email, text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';
 		CREATE OPERATOR = (function = same, leftarg = email, rightarg = text)`)
@@ -59,6 +63,7 @@ func TestATypeWithItsOwnEqualityIsNotMatched(t *testing.T) {
 }
 
 func TestAChangeToABuiltInTextSearchConfigurationEndsEntries(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.expect("search", selecting(s.pool, "SELECT to_tsvector('english', 'the cats')::text"), nil, []string{
 		"ALTER TEXT SEARCH DICTIONARY english_stem (StopWords)",
@@ -67,17 +72,19 @@ func TestAChangeToABuiltInTextSearchConfigurationEndsEntries(t *testing.T) {
 }
 
 func TestAFunctionThatIsNotVolatileMayChangeTheSearchPath(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE SCHEMA tenant; CREATE TABLE tenant.brands (id int PRIMARY KEY, name text);
 		CREATE FUNCTION enter(text) RETURNS text STABLE RETURN set_config('search_path', $1, false)`)
 	load := selecting(s.pool, "SELECT count(*) FROM brands")
 	s.get("public", load)
 	_, err := s.pool.Exec(t.Context(), "SELECT enter('tenant')")
 	noError(t, err)
-	s.expect("tenant", load, nil, []string{"INSERT INTO tenant.brands VALUES (1)"})
+	s.expect("tenant", sessionInKey(load), nil, []string{"INSERT INTO tenant.brands VALUES (1)"})
 }
 
 // A plan writes a lateral subquery's copy of a key as the key, though the join may have made it NULL.
 func TestAKeyReturnedThroughAnOuterJoinDoesNotNarrow(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	for _, join := range []string{"(SELECT p.id FROM reviews WHERE product = p.id LIMIT 1) x ON true", "(SELECT p.id) x ON price < 20"} {
 		sql := "SELECT x.id, name FROM products p LEFT JOIN LATERAL " + join + " ORDER BY price LIMIT 4"
@@ -87,12 +94,14 @@ func TestAKeyReturnedThroughAnOuterJoinDoesNotNarrow(t *testing.T) {
 
 // USING casts the key to a float, and the plan's output leaves the cast out.
 func TestAKeyReturnedAsAnotherTypeDoesNotNarrow(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "CREATE TABLE weights (id float8); INSERT INTO weights VALUES (1)")
 	s.expect("weighed", selecting(s.pool, "SELECT id, name FROM products LEFT JOIN weights USING (id) WHERE price < 50"),
 		nil, []string{"UPDATE products SET name = 'x' WHERE id = 1"})
 }
 
 func TestAUsersEqualityForABuiltInTypeIsNotMatched(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE users (address varchar); INSERT INTO users VALUES ('ann');
 		CREATE FUNCTION same(varchar, varchar) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';
 		CREATE OPERATOR = (function = same, leftarg = varchar, rightarg = varchar)`)

@@ -3,67 +3,61 @@ package larderpg
 import (
 	"context"
 	"encoding/json"
-	"errors"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
-	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // A session is what is known of one connection. Like the connection, it serves
 // one goroutine at a time.
 type session struct {
 	conn *pgx.Conn
+	now  func() clock.Time
 	mode pgx.QueryExecMode
+	user string // as whom it logged in
 	tap  *tap
 
-	named      map[string]string // the SQL of statements prepared under a name
-	preparing  pgx.TracePrepareStartData
 	probes     map[string]string // the names under which probes are prepared
 	probeCount int
 
 	identity *identity // nil if it may have changed
+	server   server    // the last that answered; zero until one has
+	replay   replay    // of that server, if it is a standby
 	tx       transaction
-	running  pgtext.Statement // Several and Commits of what was last sent
-	reading  *reading
+	running  *call // or nil
+
+	// switchedAt is when the role or a setting such as search_path was last set, or 0.
+	// While the connection is being set up, that holds for all who will use it. Once it
+	// is in use, it is set for one caller or another, and switchedAt becomes clock.Never.
+	switchedAt  clock.Time
+	inUse       bool
+	wasAcquired bool
+	connectHook <-chan struct{} // the Done of the context that its pool gives AfterConnect, or nil
 }
 
 // A transaction is the one that is open, or else the statement that is running.
 type transaction struct {
 	began      clock.Time // 0 if it is not known
 	generation *generation
-	snapshot   bool // later statements see no later commits
-	wrote      bool
-	defined    bool // it may have changed the schema
-	set        bool // its end may change the identity again
+	effects    effect // what its statements may have done
+	defined    bool   // one of them is DDL, by its text
+	snapshot   bool   // later statements see no later commits
+	set        bool   // its end may change the identity again
 }
-
-// An identity is all about a session that decides what a query's text means.
-type identity struct {
-	Database string
-	Snapshot bool // transactions are REPEATABLE READ or SERIALIZABLE
-	Meaning  string
-}
-
-const identitySQL = `SELECT json_build_object('Database', current_database(),
-	'Snapshot', current_setting('transaction_isolation') NOT LIKE 'read%' OR current_setting('default_transaction_isolation') NOT LIKE 'read%',
-	'Meaning', json_build_array(current_user, current_schemas(true), current_setting('search_path'),
-		current_setting('TimeZone'), current_setting('DateStyle'),
-		current_setting('row_security'), current_setting('transform_null_equals'), CASE WHEN pg_my_temp_schema() <> 0
-		THEN ARRAY(SELECT relname FROM pg_catalog.pg_class WHERE relnamespace = pg_my_temp_schema() ORDER BY 1) END)::text)`
 
 func (t *tracer) session(conn *pgx.Conn) *session {
 	data := conn.PgConn().CustomData()
 	s, ok := data[t.key].(*session)
 	if !ok {
-		s = &session{
-			conn: conn, mode: conn.Config().DefaultQueryExecMode, tap: t.taps.take(conn.PgConn().Frontend()),
-			named: map[string]string{}, probes: map[string]string{},
-		}
+		config := conn.Config()
+		s = &session{conn: conn, now: t.core.Now, mode: config.DefaultQueryExecMode, user: config.User, probes: map[string]string{}}
+		s.tap = t.taps.take(conn.PgConn().Frontend(), t.core.Now, t.sawUntracedSQL)
 		data[t.key] = s
 	}
 	return s
@@ -71,110 +65,83 @@ func (t *tracer) session(conn *pgx.Conn) *session {
 
 func (s *session) inTransaction() bool { return s.conn.PgConn().TxStatus() != 'I' }
 
-// safely runs SQL of Larder's own so that its failure aborts nothing, and, if
-// it may wait for a lock that the query does not need, so that it waits briefly.
-func (s *session) safely(ctx context.Context, mayWait bool, fn func() error) error {
-	if mayWait || s.inTransaction() {
-		return pgplan.Aside(ctx, s.conn.PgConn(), fn)
-	}
-	return fn()
+// borrow returns the connection for one step of Larder's own SQL.
+func (s *session) borrow(ctx context.Context) pgplan.Borrowed {
+	return pgplan.Borrow(s.conn.PgConn(), time.Now().Add(timeToSpare(ctx)))
 }
 
-func (s *session) identify(ctx context.Context) (*identity, error) {
-	if s.identity != nil {
-		return s.identity, nil
-	}
-	err := s.safely(ctx, false, func() error {
-		result := s.conn.PgConn().ExecParams(ctx, identitySQL, nil, nil, nil, nil).Read()
-		if result.Err != nil {
-			return result.Err
-		}
-		return json.Unmarshal(result.Rows[0][0], &s.identity)
-	})
-	return s.identity, err
-}
-
-// start is called before queries are sent, one alone or a batch.
-func (t *tracer) start(ctx context.Context, conn *pgx.Conn, batch bool, queries ...query) {
-	load := t.loader(ctx)
-	if conn.IsClosed() || conn.PgConn().IsBusy() {
-		if load != nil {
-			load.DoNotStore() // it is about to fail, and the loader may go on
-		}
-		return
-	}
-	s := t.session(conn)
-	if !s.inTransaction() {
-		if s.tx.set {
-			s.identity = nil
-		}
-		s.tx = transaction{began: t.node.Clock.Now(), generation: t.currentGeneration()}
-	}
-	s.running = pgtext.Statement{Several: len(queries) > 1}
-	sets := false
-	for i := range queries {
-		q := &queries[i]
-		q.readOptions(ctx, s)
-		q.statement = t.statements.get(q.sql)
-		// No SQL of Larder's may come before a SET TRANSACTION earlier in the batch.
-		writes := q.Writes || len(q.Calls) > 0 && (sets || q.Several && q.Sets || t.callsWriter(ctx, s, q.statement))
-		if load != nil {
-			t.track(ctx, load, s, q, batch, sets)
-		} else if q.Reads && ctx.Value(scope.Key{}) == nil { // with the key, the context was kept and its load is over
-			t.dropped.check(t.node, q.statement)
-		}
-		// A function that may write may as well change a setting.
-		sets = sets || q.Sets || writes && !q.Writes
-		s.tx.wrote = s.tx.wrote || writes
-		s.tx.defined = s.tx.defined || q.Defines
-		s.tx.snapshot = s.tx.snapshot || q.Snapshot
-		s.running.Several = s.running.Several || q.Several
-		s.running.Commits = s.running.Commits || q.Commits
-		if q.Imports {
-			s.tx.began = 0
-		}
-		if sets || s.tx.set && !q.Reads { // ROLLBACK TO undoes a SET
-			s.identity, s.tx.set = nil, true
-		}
-	}
-}
-
-// end is called after what start saw, and waits if that committed a write.
-func (t *tracer) end(ctx context.Context, s *session, tag pgconn.CommandTag, err error) {
+// speaksUTF8 reports whether the server takes text as the WAL stream gives it. SQL_ASCII converts nothing.
+func (s *session) speaksUTF8() bool {
 	pg := s.conn.PgConn()
-	if !s.tx.wrote || s.inTransaction() && !s.running.Commits && !pg.IsBusy() {
-		return
-	}
-	defined := s.tx.defined
-	if !s.inTransaction() && !pg.IsBusy() {
-		s.tx.wrote, s.tx.defined = false, false
-	}
-	_, refused := errors.AsType[*pgconn.PgError](err)
-	if pgconn.SafeToRetry(err) {
-		return // nothing was sent
-	}
-	if !s.running.Several && !s.tx.set && !pg.IsClosed() && (refused || tag.String() == "ROLLBACK") {
-		return // a procedure, which counts as a SET, may have committed before it failed
-	}
-	if defined {
-		t.ownChanges.Add(1)
-	}
-	t.follower.Wrote(ctx, defined)
+	client, stored := pg.ParameterStatus("client_encoding"), pg.ParameterStatus("server_encoding")
+	return client == "UTF8" || client == "SQL_ASCII" && (stored == "SQL_ASCII" || stored == "UTF8")
 }
 
-// A generation is a time during which the schema is not known to have changed.
-type generation struct {
-	number uint64
-	since  clock.Time
+// noteUse keeps switchedAt, for a statement sent with ctx.
+func (s *session) noteUse(ctx context.Context, does effect, now clock.Time) {
+	switch {
+	case !s.wasAcquired && s.connectHook != nil && s.connectHook == ctx.Done():
+	case !does.has(sets):
+		s.inUse = true
+	case does.has(switches) && s.inUse:
+		s.switchedAt = clock.Never
+	case does.has(switches):
+		s.switchedAt = now
+	}
 }
 
-func (t *tracer) currentGeneration() *generation {
-	for {
-		old := t.generation.Load()
-		number := t.follower.Schema() + t.ownChanges.Load()
-		if old != nil && old.number == number {
-			return old
-		}
-		t.generation.CompareAndSwap(old, &generation{number, t.node.Clock.Now()})
+// acquired is called when a pool hands the connection out. What came before the first time was set-up.
+func (s *session) acquired(now clock.Time) {
+	if !s.wasAcquired {
+		s.switchedAt = min(s.switchedAt, now)
+	}
+	s.wasAcquired, s.inUse = true, true
+}
+
+// An identity is all about a session that decides what a query's text means.
+type identity struct {
+	Server   server
+	PID      uint32
+	Snapshot bool // transactions are REPEATABLE READ or SERIALIZABLE
+	Switched bool // the role or one of pgtext.SwitchedSettings is not what the session began with
+	Meaning  string
+
+	pooled bool // a pooler stands between, so the next transaction may reach another server
+	readAt clock.Time
+}
+
+// Reading pg_settings is slow, so $1 says whether anything may have been switched.
+var identitySQL = `SELECT json_build_object('Server', ` + serverSQL + `, 'PID', pg_backend_pid(),
+	'Snapshot', current_setting('transaction_isolation') NOT LIKE 'read%' OR current_setting('default_transaction_isolation') NOT LIKE 'read%',
+	'Switched', CASE WHEN $1 THEN current_user <> $2 OR EXISTS (SELECT FROM pg_catalog.pg_settings
+		WHERE source = 'session' AND lower(name) = ANY('{` + strings.Join(pgtext.SwitchedSettings(), ",") + `}')) ELSE false END,
+	'Meaning', json_build_array(current_user, current_schemas(false), current_setting('search_path'),
+		current_setting('TimeZone'), current_setting('DateStyle'),
+		current_setting('row_security'), current_setting('transform_null_equals'), CASE WHEN pg_my_temp_schema() <> 0
+		THEN (SELECT json_agg(relname ORDER BY relname) FROM pg_catalog.pg_class WHERE relnamespace = pg_my_temp_schema()) END)::text)`
+
+// identify returns the session's identity. Behind a pooler it is one read at since or later.
+func (s *session) identify(ctx context.Context, since clock.Time) (*identity, error) {
+	if id := s.identity; id != nil && (!id.pooled || id.readAt >= since) {
+		return id, nil
+	}
+	id := &identity{readAt: s.now()}
+	rows, err := s.borrow(ctx).Query(ctx, identitySQL, strconv.AppendBool(nil, s.switchedAt != 0), []byte(s.user))
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(rows[0][0], id); err != nil {
+		return nil, err
+	}
+	id.pooled = id.PID != s.conn.PgConn().PID()
+	s.identity = id
+	s.reached(id.Server)
+	return id, nil
+}
+
+// reached notes which server has just answered.
+func (s *session) reached(answered server) {
+	if answered != s.server {
+		s.server, s.replay = answered, replay{}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -99,15 +100,7 @@ func newShopWith(tb testing.TB, url, moreSchema string, config larderpg.Config) 
 }
 
 func (s *shop) attach(url string, change func(*pgx.ConnConfig)) *pgxpool.Pool {
-	config, err := pgxpool.ParseConfig(url)
-	noError(s.tb, err)
-	config.MaxConns = 1
-	change(config.ConnConfig)
-	s.tracker.Attach(config.ConnConfig)
-	pool, err := pgxpool.NewWithConfig(s.tb.Context(), config)
-	noError(s.tb, err)
-	s.tb.Cleanup(pool.Close)
-	return pool
+	return s.attachPool(url, func(c *pgxpool.Config) { change(c.ConnConfig) })
 }
 
 // write commits as another program would, and waits until the tracker has seen it.
@@ -159,6 +152,48 @@ func (s *shop) expect(key string, load loader, harmless, ending []string) {
 			s.tb.Errorf("%s outlived %s", key, sql)
 		}
 	}
+}
+
+func sessionInKey(load loader) loader {
+	return func(ctx context.Context) (string, error) { return load(larderpg.SessionInKey(ctx)) }
+}
+
+// expectNotStored checks that a result is loaded each time, and that the log says why.
+func (s *shop) expectNotStored(key string, load loader, reason string) {
+	s.tb.Helper()
+	for range 3 {
+		if _, loaded := s.get(key, load); !loaded {
+			s.tb.Errorf("%s was stored", key)
+			return
+		}
+	}
+	if !strings.Contains(s.log.String(), reason) {
+		s.tb.Errorf("%s: the log lacks %q\n%s", key, reason, s.log.String())
+	}
+}
+
+// awaitStored loads until the entry is stored, for the queries whose first loads are not.
+func (s *shop) awaitStored(key string, load loader) {
+	s.tb.Helper()
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); {
+		if _, loaded := s.get(key, load); !loaded {
+			return
+		}
+	}
+	s.tb.Fatalf("%s is never stored\n%s", key, s.log.String())
+}
+
+// attachPool is attach for a test that needs the pool's own settings.
+func (s *shop) attachPool(url string, change func(*pgxpool.Config)) *pgxpool.Pool {
+	config, err := pgxpool.ParseConfig(url)
+	noError(s.tb, err)
+	config.MaxConns = 1
+	change(config)
+	s.tracker.Attach(config.ConnConfig)
+	pool, err := pgxpool.NewWithConfig(s.tb.Context(), config)
+	noError(s.tb, err)
+	s.tb.Cleanup(pool.Close)
+	return pool
 }
 
 func (s *shop) queries() []insight.Query { return insight.QueriesOf(node.Of(s.client)).Queries() }

@@ -1,53 +1,38 @@
 package larderpg
 
 import (
-	"context"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
 const (
-	statementBytes = 32 << 20 // roughly, for all statements and plans
-	planBytes      = 8 << 10  // roughly, for each table of a plan
+	statementBytes = 8 << 20 // roughly, for all statements
 	maxShownText   = 2000
 )
 
-// A statement is one text of SQL, with what it may do.
+// A statement is one text of SQL, with what its words say that it may do.
 type statement struct {
-	pgtext.Statement
-	shown   func() string // without its values
-	outside atomic.Uint32 // runs outside loaders
+	kind     pgtext.Statement
+	effect   effect
+	mentions []string // of a query; see pgtext.Tokens.Mentions
+
+	masked  func() string // without its values, if the server accepts it
+	outline func() string // without its values in any case
 }
 
 // statements remembers, in bounded memory, what has been worked out about texts.
-type statements struct {
-	texts memo[string, *statement]
-	plans memo[planKey, *plan]
-}
-
-type planKey struct{ sql, meaning string }
-
-type plan struct {
-	*pgplan.Plan
-	generation *generation
-	confirmed  atomic.Bool
-}
+type statements struct{ texts memo[string, *statement] }
 
 func newStatements() *statements {
-	return &statements{
-		texts: memo[string, *statement]{limit: statementBytes / 4, weigh: func(sql string, _ *statement) int { return 2*len(sql) + 256 }},
-		plans: memo[planKey, *plan]{limit: statementBytes * 3 / 4, weigh: func(k planKey, p *plan) int {
-			return len(k.sql) + len(k.meaning) + planBytes*(1+len(p.Shapes()))
-		}},
-	}
+	weigh := func(sql string, st *statement) int { return 2*len(sql) + 24*len(st.mentions) + 256 }
+	return &statements{texts: memo[string, *statement]{limit: statementBytes, weigh: weigh}}
 }
 
-// plainWrite stands for the many texts that need no closer look.
-var plainWrite = &statement{Statement: pgtext.Statement{Writes: true}}
+// plainWrite stands for the many texts that need no closer look outside loaders.
+var plainWrite = &statement{kind: pgtext.Statement{Writes: true}, effect: writes}
 
 func (c *statements) get(sql string) *statement {
 	if pgtext.IsPlainWrite(sql) {
@@ -58,57 +43,27 @@ func (c *statements) get(sql string) *statement {
 
 func (c *statements) classify(sql string) *statement {
 	st, ok := c.texts.get(sql)
-	if !ok {
-		st = &statement{Statement: pgtext.Classify(sql), shown: sync.OnceValue(func() string { return show(sql) })}
-		if len(sql) <= pgplan.MaxText {
-			c.texts.set(sql, st)
-		}
+	if ok {
+		return st
+	}
+	st = &statement{
+		kind:    pgtext.Classify(sql),
+		masked:  sync.OnceValue(func() string { return shorten(pgtext.Mask(sql)) }),
+		outline: sync.OnceValue(func() string { return shorten(pgtext.Outline(sql)) }),
+	}
+	st.effect = effectOfText(st.kind)
+	if st.kind.Plannable {
+		st.mentions = pgtext.Split(sql).Mentions()
+	}
+	if len(sql) <= pgplan.MaxText {
+		c.texts.set(sql, st)
 	}
 	return st
 }
 
-func show(sql string) string {
-	masked := pgtext.Mask(sql)
-	if len(masked) > maxShownText {
-		return strings.ToValidUTF8(masked[:maxShownText], "") + "…"
+func shorten(text string) string {
+	if len(text) > maxShownText {
+		return strings.ToValidUTF8(text[:maxShownText], "") + "…"
 	}
-	return masked
-}
-
-// plan returns the plan of sql for a session. One made in a transaction is only
-// as new as the transaction, whose view of the catalog may be.
-func (t *tracer) plan(ctx context.Context, s *session, id *identity, sql string) (*plan, error) {
-	key := planKey{sql, id.Meaning}
-	if p, ok := t.statements.plans.get(key); ok && p.generation == t.currentGeneration() {
-		return p, nil
-	}
-	made, err := pgplan.Make(ctx, s.conn.PgConn(), sql)
-	if err != nil {
-		return nil, err
-	}
-	p := &plan{Plan: made, generation: s.tx.generation}
-	if len(sql) <= pgplan.MaxText {
-		t.statements.plans.set(key, p)
-	}
-	return p, nil
-}
-
-// confirm makes sure, once, that the leader knows the views and functions as p does. Otherwise:
-//
-//	migration: creates a view    here: plans, and stores    migration: replaces it
-//	leader: finds a new view, which ends nothing
-func (t *tracer) confirm(ctx context.Context, p *plan) error {
-	if !p.Defined || p.confirmed.Load() {
-		return nil
-	}
-	ctx, cancel := leavingTimeForQuery(ctx)
-	defer cancel()
-	if err := t.follower.Look(ctx); err != nil {
-		return err
-	}
-	if p.generation != t.currentGeneration() {
-		return refusal("the schema has just changed; a later load will be stored")
-	}
-	p.confirmed.Store(true)
-	return nil
+	return text
 }

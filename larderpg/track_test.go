@@ -24,6 +24,7 @@ import (
 )
 
 func TestAShopsPagesAreEndedOnlyByWhatTheyShow(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.expect("product", selecting(s.pool, "SELECT p.name, b.name FROM products p LEFT JOIN brands b ON b.id = p.brand WHERE p.slug = $1", "p1"),
 		[]string{"UPDATE products SET name = 'x' WHERE id = 2", "UPDATE products SET stock = 0", "UPDATE brands SET name = 'x' WHERE id = 2"},
@@ -44,6 +45,7 @@ func TestAShopsPagesAreEndedOnlyByWhatTheyShow(t *testing.T) {
 }
 
 func TestEveryQueryModeIsTracked(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE visits (id uuid, day date, paid bool, token bytea, n int2, count int)`)
 	id, day := uuid.New(), time.Date(2024, 2, 29, 0, 0, 0, 0, time.UTC)
 	s.write(fmt.Sprintf(`INSERT INTO visits VALUES ('%s', '2024-02-29', true, '\x01', 3, 0), ('%[1]s', '2024-02-29', true, '\x01', 4, 0)`, id))
@@ -60,6 +62,7 @@ func TestEveryQueryModeIsTracked(t *testing.T) {
 }
 
 func TestEveryWayOfSendingAQueryIsTracked(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	const sql = "-- name: GetStock :one\nSELECT stock FROM products WHERE id = $1"
 	db := stdlib.OpenDB(*s.pool.Config().ConnConfig)
@@ -118,6 +121,7 @@ func TestEveryWayOfSendingAQueryIsTracked(t *testing.T) {
 }
 
 func TestAProcessSeesItsOwnWritesAtOnce(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	ctx := t.Context()
 	exec := func(sql string) func() error {
@@ -162,6 +166,7 @@ func TestAProcessSeesItsOwnWritesAtOnce(t *testing.T) {
 }
 
 func TestWhatIsNotStoredIsAnsweredAndLoggedOnceWithoutValues(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.write("CREATE TABLE late (id int); ALTER TABLE late REPLICA IDENTITY NOTHING")
 	for sql, reason := range map[string]string{
@@ -186,6 +191,7 @@ func TestWhatIsNotStoredIsAnsweredAndLoggedOnceWithoutValues(t *testing.T) {
 }
 
 func TestStatisticsShowWhatEndsAQuery(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.expect("total", selecting(s.pool, "SELECT sum(stock) FROM products"), nil, []string{"UPDATE products SET stock = 0 WHERE id = 1"})
 	got := s.queries()[0]
@@ -195,6 +201,7 @@ func TestStatisticsShowWhatEndsAQuery(t *testing.T) {
 }
 
 func TestTrackingDoesNotAbortATransaction(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "CREATE DOMAIN required AS int NOT NULL")
 	s.get("page", func(ctx context.Context) (string, error) {
 		return "", pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
@@ -208,6 +215,7 @@ func TestTrackingDoesNotAbortATransaction(t *testing.T) {
 }
 
 func TestACallersTransactionIsNotStored(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	const sql = "SELECT name FROM brands WHERE id = 1"
 	tx, err := s.pool.Begin(t.Context())
@@ -225,6 +233,7 @@ func TestACallersTransactionIsNotStored(t *testing.T) {
 
 // The loader takes its snapshot, a commit goes by with no shape to publish it for, and then the query is first seen.
 func TestASnapshotOlderThanItsShapeIsNotStored(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	const sql = "SELECT name FROM brands WHERE id = 1"
 	s.get("brand", func(ctx context.Context) (value string, err error) {
@@ -244,15 +253,17 @@ func TestASnapshotOlderThanItsShapeIsNotStored(t *testing.T) {
 }
 
 func TestOneTextIsPlannedForEachSearchPath(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "CREATE SCHEMA tenant; CREATE TABLE tenant.brands (id int PRIMARY KEY, name text)")
 	load := selecting(s.pool, "SELECT count(*) FROM brands")
 	s.expect("public", load, []string{"INSERT INTO tenant.brands VALUES (1)"}, []string{"INSERT INTO public.brands VALUES (10)"})
 	_, err := s.pool.Exec(t.Context(), "SELECT set_config('search_path', 'tenant', false)")
 	noError(t, err)
-	s.expect("tenant", load, []string{"INSERT INTO public.brands VALUES (11)"}, []string{"INSERT INTO tenant.brands VALUES (2)"})
+	s.expect("tenant", sessionInKey(load), []string{"INSERT INTO public.brands VALUES (11)"}, []string{"INSERT INTO tenant.brands VALUES (2)"})
 }
 
 func TestRowSecurityIsStoredOnlyWithTheSessionInTheKey(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `DO $$ BEGIN CREATE ROLE visitor; EXCEPTION WHEN duplicate_object THEN END $$;
 		GRANT SELECT ON reviews TO visitor; ALTER TABLE reviews ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY own ON reviews USING (id = current_setting('app.visitor')::int)`)
@@ -279,6 +290,7 @@ func TestRowSecurityIsStoredOnlyWithTheSessionInTheKey(t *testing.T) {
 
 // A blind query may rest on its caller's session, so a caller that joins its load must not get its result.
 func TestABlindResultIsNotShared(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	var private bool
 	s.get("brand", func(ctx context.Context) (string, error) {
@@ -292,6 +304,7 @@ func TestABlindResultIsNotShared(t *testing.T) {
 }
 
 func TestALockOnAnotherPartitionDoesNotHoldUpAQuery(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, brand int) PARTITION BY LIST (id);
 		CREATE TABLE ones PARTITION OF events FOR VALUES IN (1); CREATE TABLE twos PARTITION OF events FOR VALUES IN (2)`)
 	const join = "SELECT b.name FROM events e JOIN brands b ON b.id = e.brand WHERE e.id > 1"
@@ -306,6 +319,7 @@ func TestALockOnAnotherPartitionDoesNotHoldUpAQuery(t *testing.T) {
 }
 
 func TestAChangeOfSchemaMakesANewPlan(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "CREATE VIEW names AS SELECT name FROM brands")
 	s.expect("names", selecting(s.pool, "SELECT count(name) FROM names"), []string{"DELETE FROM products WHERE id = 1"},
 		[]string{"CREATE OR REPLACE VIEW names AS SELECT name FROM products", "DELETE FROM products WHERE id = 2"})
@@ -342,31 +356,15 @@ func TestAnObjectMadeAndReplacedBetweenTwoReadingsIsNotMissed(t *testing.T) {
 }
 
 func TestANewPartitionEndsItsTablesEntries(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, n int) PARTITION BY LIST (id); CREATE TABLE loose AS SELECT 1 AS id, 1 AS n;
 		CREATE TABLE ones PARTITION OF events FOR VALUES IN (1) PARTITION BY LIST (n)`)
 	s.expect("events", selecting(s.pool, "SELECT count(*) FROM events"), nil,
 		[]string{"ALTER TABLE ones ATTACH PARTITION loose FOR VALUES IN (1)", "DELETE FROM loose"})
 }
 
-func TestAStandbyIsStoredOnlyWithASourceLag(t *testing.T) {
-	primary := testserver.StartPostgres(t, testserver.Logical()...)
-	s := newShopAt(t, primary.URL(), "")
-	load := selecting(s.attach(primary.StartReplica(t).URL(), func(*pgx.ConnConfig) {}), "SELECT name FROM brands WHERE id = 1")
-	s.get("brand", load)
-	if _, loaded := s.get("brand", load); !loaded || !strings.Contains(s.log.String(), "no SourceLag") {
-		t.Error(s.log.String())
-	}
-	var err error
-	s.cache, err = larder.New[string, string](s.client, "lagging", nil, larder.Options[string, string]{TTL: time.Hour, SourceLag: 50 * time.Millisecond})
-	noError(t, err)
-	for loaded, deadline := true, time.Now().Add(time.Minute); loaded; _, loaded = s.get("brand", load) {
-		if time.Now().After(deadline) {
-			t.Fatal(s.log.String())
-		}
-	}
-}
-
 func TestAnotherDatabaseIsNotStored(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	load := selecting(s.attach(postgres.NewDatabase(t), func(*pgx.ConnConfig) {}), "SELECT 1")
 	s.get("one", load)
@@ -376,6 +374,7 @@ func TestAnotherDatabaseIsNotStored(t *testing.T) {
 }
 
 func TestDependenciesByHand(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.expect("function", func(ctx context.Context) (string, error) {
 		if err := s.tracker.Depend(ctx, "SELECT * FROM brands WHERE id = $1", 1); err != nil {
@@ -390,6 +389,7 @@ func TestDependenciesByHand(t *testing.T) {
 }
 
 func TestClosingTheClientClosesDependsConnection(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	s.get("brands", func(ctx context.Context) (string, error) { return "", s.tracker.Depend(ctx, "TABLE brands") })
 	noError(t, s.client.Close(t.Context()))
@@ -402,6 +402,7 @@ func TestClosingTheClientClosesDependsConnection(t *testing.T) {
 
 func TestWhatTheStreamLeavesOutOrSpellsDifferentlyStillEndsEntries(t *testing.T) {
 	const id = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
+	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, n int) PARTITION BY LIST (id); CREATE TABLE ones PARTITION OF events FOR VALUES IN (1);
 		CREATE TABLE notes (id uuid PRIMARY KEY, n int, twice int GENERATED ALWAYS AS (2 * n) STORED, views int, body text);
 		ALTER TABLE notes ALTER body SET STORAGE EXTERNAL; INSERT INTO notes (id, n, body) VALUES ('`+id+`', 1, repeat('x', 9000))`)
@@ -412,6 +413,7 @@ func TestWhatTheStreamLeavesOutOrSpellsDifferentlyStillEndsEntries(t *testing.T)
 }
 
 func TestAQueryIsPlannedOnceWhetherOrNotItIsStored(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	server := postgres.Get(t)
 	proxy := testserver.StartProxy(t, server.Addr())
@@ -431,6 +433,7 @@ func TestAQueryIsPlannedOnceWhetherOrNotItIsStored(t *testing.T) {
 }
 
 func TestPerKeyEndsOnlyTheKeyWhoseRowsChanged(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	var loaded []int
 	brands, err := larder.New(s.client, "brand", nil, larder.Options[int, string]{
@@ -465,6 +468,7 @@ func TestPerKeyEndsOnlyTheKeyWhoseRowsChanged(t *testing.T) {
 }
 
 func TestPastTheLimitsAnEntryDependsOnMore(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "INSERT INTO reviews SELECT i, 3, i FROM generate_series(10, 700) i")
 	ids := make([]int, 5000)
 	for i := range ids {
@@ -473,23 +477,6 @@ func TestPastTheLimitsAnEntryDependsOnMore(t *testing.T) {
 	s.expect("values", selecting(s.pool, "SELECT sum(stock) FROM products WHERE id = ANY($1)", ids), []string{"UPDATE products SET price = 1"}, []string{"INSERT INTO products VALUES (4999)"})
 	s.expect("joined", selecting(s.pool, "SELECT count(*) FROM reviews r JOIN brands b ON b.id = r.stars WHERE r.product = $1", 3), nil, []string{"INSERT INTO brands VALUES (700)"})
 	s.expect("returned", selecting(s.pool, "SELECT id, stars FROM reviews ORDER BY id LIMIT 600"), nil, []string{"UPDATE reviews SET stars = 0 WHERE id = 500"})
-}
-
-func TestALoaderThatDropsItsContextIsWarnedOfOnce(t *testing.T) {
-	s := newShop(t, "")
-	load := selecting(s.pool, "SELECT name FROM brands")
-	_, err := load(t.Context())
-	noError(t, err)
-	warnings := func() int { return strings.Count(s.log.String(), "without the context") }
-	if warnings() != 0 {
-		t.Error("SQL outside a loader was warned of")
-	}
-	for _, key := range []string{"a", "b", "c", "d"} {
-		s.get(key, func(context.Context) (string, error) { return load(context.Background()) })
-	}
-	if warnings() != 1 {
-		t.Error(s.log.String())
-	}
 }
 
 // beforeQuery runs after the tracker's own tracer, and so between a probe and its query.
@@ -505,6 +492,7 @@ func (b *beforeQuery) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.Tr
 
 // The probe finds brand 1, the product moves to brand 2, and the query reads that.
 func TestAJoinThatChangesAfterItsProbeIsLoadedAgain(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	move := &beforeQuery{fn: sync.OnceFunc(func() { s.write("UPDATE products SET brand = 2 WHERE id = 1") })}
 	pool := s.attach(s.url, func(c *pgx.ConnConfig) {
@@ -520,6 +508,7 @@ func TestAJoinThatChangesAfterItsProbeIsLoadedAgain(t *testing.T) {
 }
 
 func TestALoaderMayLeaveItsRowsOpen(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	var rows pgx.Rows
 	s.get("list", func(ctx context.Context) (_ string, err error) {
@@ -534,6 +523,7 @@ func TestALoaderMayLeaveItsRowsOpen(t *testing.T) {
 }
 
 func TestQueriesThroughAPoolerAreTracked(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	pool := s.attach(testserver.StartPgBouncer(t, postgres.Get(t)).URL(s.url), func(c *pgx.ConnConfig) { c.DefaultQueryExecMode = pgx.QueryExecModeExec })
 	s.expect("brand", selecting(pool, "SELECT b.name FROM products p JOIN brands b ON b.id = p.brand WHERE p.id = $1", 1),
@@ -551,6 +541,7 @@ func (c *countingTracer) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQuer
 }
 
 func TestAttachKeepsATracerAndMayBeRepeated(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, "")
 	var own countingTracer
 	pool := s.attach(s.url, func(c *pgx.ConnConfig) {

@@ -18,6 +18,7 @@ type Tracker struct {
 	client   *larder.Client
 	follower *pgfollow.Follower
 	tracer   *tracer
+	planner  *planner
 	config   pgfollow.Config
 	unlist   func() // from the status page and the metrics
 
@@ -42,15 +43,19 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 	t := &Tracker{client: client, used: make(chan struct{})}
 	t.markUsed = sync.OnceFunc(func() { close(t.used) })
 	var err error
-	if t.config, err = config.resolve(databaseURL); err != nil {
+	t.config, err = config.resolve(databaseURL)
+	if err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	if t.follower, err = pgfollow.Open(ctx, addon.Of(client), t.config); err != nil {
+	core := addon.Of(client)
+	t.follower, err = pgfollow.Open(ctx, core, t.config)
+	if err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	t.tracer = newTracer(node.Of(client), t.follower, t.config.Name, t.config.Conn.Copy())
+	t.tracer = newTracer(core, t.follower, t.config, insight.QueriesOf(node.Of(client)))
+	t.planner = &planner{config: t.config.Conn.Copy(), turn: make(chan struct{}, 1)}
 	t.unlist = insight.Of(node.Of(client)).Trackers.Add(t.config.Name, t.insight)
-	node.Of(client).OnClose(t.Close)
+	core.OnClose(t.Close)
 	go t.warnIfUnused()
 	return t, nil
 }
@@ -78,7 +83,8 @@ func (t *Tracker) Sync(ctx context.Context) error {
 func (t *Tracker) Close(ctx context.Context) error {
 	t.markUsed()
 	t.unlist()
-	if err := errors.Join(t.follower.Close(ctx), t.tracer.byHand.close(ctx)); err != nil {
+	t.tracer.primary.stop()
+	if err := errors.Join(t.follower.Close(ctx), t.planner.close(ctx)); err != nil {
 		return fmt.Errorf("larderpg: %w", err)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
@@ -20,6 +21,7 @@ import (
 type explanation struct {
 	Stored  bool           `json:"stored"`
 	Reason  string         `json:"reason,omitempty"` // why not
+	Varies  string         `json:"varies,omitempty"` // why it lasts only CommitLag
 	EndedBy []pgplan.Cause `json:"ended_by"`
 	Notes   []string       `json:"notes"`
 }
@@ -78,18 +80,17 @@ func explainQuery(ctx context.Context, pool *pgxpool.Pool, sql string) (explanat
 	if _, err := conn.Conn().PgConn().Prepare(ctx, "", sql, nil); err != nil && len(sql) <= pgplan.MaxText {
 		return e, fmt.Errorf("PostgreSQL refuses the query: %w", err)
 	}
-	plan, err := pgplan.Make(ctx, conn.Conn().PgConn(), sql)
+	plan, err := pgplan.Make(ctx, pgplan.Borrow(conn.Conn().PgConn(), time.Now().Add(time.Minute)), sql)
 	if err != nil {
 		return e, err
 	}
-	if e.Reason = plan.Blind; e.Reason != "" {
+	if plan.Unfollowable != "" {
+		e.Reason = plan.Unfollowable
 		return e, nil
 	}
-	if plan.Session != "" {
-		e.Reason = plan.Session
-	}
-	if plan.Varies {
-		e.Notes = append(e.Notes, "It reads the clock or draws random values: those stay as they were at the load, until the TTL.")
+	e.Reason, e.Varies = plan.PerSession, plan.Varies
+	if plan.Varies != "" {
+		e.Notes = append(e.Notes, "Its result can change with no write, since "+plan.Varies+". So it lasts CommitLag at most, unless its loader calls larder.SetTTL.")
 	}
 	e.EndedBy = append(e.EndedBy, plan.Causes()...)
 	for _, cause := range e.EndedBy {

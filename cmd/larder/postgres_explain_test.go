@@ -13,7 +13,7 @@ func TestPostgresExplainSaysWhatEndsAQuery(t *testing.T) {
 
 	runLarder(t, env, explain(join)...).succeeds("Not stored", "larder postgres install")
 	runLarder(t, env, "postgres", "install", "--all").succeeds()
-	runLarder(t, env, explain(join)...).succeeds("Stored.", "until the TTL",
+	runLarder(t, env, explain(join)...).succeeds("Stored.", "since it calls now. So it lasts CommitLag at most",
 		"rows of products where id = $1: an INSERT, a DELETE, or an UPDATE that changes id, brand",
 		"rows of brands where id = products.brand of those rows").hides("stock")
 	runLarder(t, env, explain("--json", "SELECT count(*) FROM brands")...).succeeds(`"stored": true`, `"table": "brands"`)

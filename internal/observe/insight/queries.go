@@ -14,6 +14,9 @@ const MaxQueries = 500
 // maxDependencies bounds those listed for one query.
 const maxDependencies = 64
 
+// maxReasons bounds those that are news for one query.
+const maxReasons = 4
+
 // A Query is one query's counts in this process.
 type Query struct {
 	Source    string       `json:"source"` // the tracked database
@@ -22,6 +25,7 @@ type Query struct {
 	Runs      int64        `json:"runs"`   // by loaders, so each is part of a miss
 	NotStored int64        `json:"not_stored"`
 	Reason    string       `json:"reason,omitempty"` // why it was last not stored
+	Varies    string       `json:"varies,omitempty"` // why its results last only CommitLag, unless the loader sets a TTL
 	DependsOn []Dependency `json:"depends_on"`
 }
 
@@ -49,13 +53,15 @@ type Run struct {
 	Source, SQL, Cache string
 	Uses               []*Use
 	Reason             string // why it is not stored, or ""
+	Varies             string // as in Query, or ""
 }
 
 type key struct{ source, text string }
 
 type record struct {
 	Query
-	uses []*Use
+	uses    []*Use
+	reasons []string // that have been news
 }
 
 type group struct {
@@ -82,8 +88,8 @@ func QueriesOf(n *node.Node) *QueryTable {
 	})
 }
 
-// Add counts a run. It reports whether this is the first time that the query was not stored.
-func (t *QueryTable) Add(run Run) (firstRefusal bool) {
+// Add counts a run. It reports whether its Reason or Varies is one that the query has not had before.
+func (t *QueryTable) Add(run Run) (isNews bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := t.queries[key{run.Source, run.SQL}]
@@ -98,13 +104,19 @@ func (t *QueryTable) Add(run Run) (firstRefusal bool) {
 	for _, use := range run.Uses {
 		t.addUse(r, use)
 	}
-	if run.Reason == "" {
+	if run.Reason != "" {
+		r.Reason = run.Reason
+		r.NotStored++
+		t.totals.NotStored++
+	} else {
+		r.Varies = run.Varies
+	}
+	reason := cmp.Or(run.Reason, run.Varies)
+	if reason == "" || len(r.reasons) == maxReasons || slices.Contains(r.reasons, reason) {
 		return false
 	}
-	r.Reason = run.Reason
-	r.NotStored++
-	t.totals.NotStored++
-	return r.NotStored == 1
+	r.reasons = append(r.reasons, reason)
+	return true
 }
 
 func (t *QueryTable) addUse(r *record, use *Use) {

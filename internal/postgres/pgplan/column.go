@@ -30,13 +30,25 @@ func (a *analysis) readColumns() error {
 			}
 			for _, r := range references(e) {
 				if systemColumns[r.column] {
-					return blindf("it reads %s, which can change without a write", r.column)
+					return unfollowablef("it reads %s, which can change without a write", r.column)
 				}
 				for _, s := range a.mayMean(r) {
 					c := s.tables[0].column(r.column)
 					s.readsAll = s.readsAll || r.column == "" || c != nil && c.Mutable
 					s.tables[0].addColumn(s.read, r.column)
 				}
+			}
+		}
+	}
+	return a.checkObjectNames()
+}
+
+// checkObjectNames refuses a query that reads a column of a type such as regclass.
+func (a *analysis) checkObjectNames() error {
+	for _, s := range a.scans {
+		for _, c := range s.tables[0].Columns {
+			if c.NamesObjects && (s.readsAll || s.read[c.Name] || c.Generated != "") {
+				return unfollowablef("it reads %s.%s, whose values are names from a system table", s.name(), c.Name)
 			}
 		}
 	}

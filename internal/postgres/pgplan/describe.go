@@ -31,10 +31,10 @@ func (p *Plan) Causes() []Cause {
 		if len(tests) > 0 {
 			rows = "where " + strings.Join(tests, " and ")
 		}
-		if way := s.way(s.allConditions()); way.deciding == nil {
-			causes = append(causes, way.cause(rows))
+		if shapes := s.shapesFor(s.allConditions()); shapes.deciding == nil {
+			causes = append(causes, shapes.cause(rows))
 		} else {
-			causes = append(causes, way.deciding.cause(rows), way.rows.cause("that the query returned"))
+			causes = append(causes, shapes.deciding.cause(rows), shapes.rows.cause("that the query returned"))
 		}
 	}
 	return causes
@@ -50,11 +50,11 @@ func (p *Plan) tableNames() string {
 	return strings.Join(names, ", ")
 }
 
-func (w *Way) cause(rows string) Cause {
-	shape := w.Shapes[0]
+func (w *TableShapes) cause(rows string) Cause {
+	shape := w.Each[0]
 	c := Cause{Table: w.Table, Rows: rows, AllColumns: shape.ReadsAll, Compared: shape.Compared}
 	c.Columns = append(append([]string{}, shape.Compared...), shape.Read...)
-	for _, shape := range w.Shapes {
+	for _, shape := range w.Each {
 		c.Tables = append(c.Tables, shape.Table)
 	}
 	return c

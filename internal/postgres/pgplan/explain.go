@@ -4,12 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -23,60 +22,45 @@ const paramShift = 100
 // The plan is never run. These settings give it one form whatever the indexes
 // and statistics: every partition, each condition at its scan, and joins that
 // state their keys. A partial index would hide its condition.
-const planSettings = `SET LOCAL plan_cache_mode = force_generic_plan;
-SET LOCAL enable_partition_pruning = off; SET LOCAL constraint_exclusion = off;
-SET LOCAL enable_indexscan = off; SET LOCAL enable_indexonlyscan = off; SET LOCAL enable_bitmapscan = off;
-SET LOCAL enable_tidscan = off; SET LOCAL enable_seqscan = on; SET LOCAL enable_sort = on;
-SET LOCAL enable_nestloop = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = on;
-SET LOCAL enable_partitionwise_join = off; SET LOCAL enable_partitionwise_aggregate = off;
-SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off`
+const planSettingsSQL = `SELECT pg_catalog.set_config(name, value, true) FROM (VALUES
+	('plan_cache_mode', 'force_generic_plan'), ('enable_partition_pruning', 'off'), ('constraint_exclusion', 'off'),
+	('enable_indexscan', 'off'), ('enable_indexonlyscan', 'off'), ('enable_bitmapscan', 'off'),
+	('enable_tidscan', 'off'), ('enable_seqscan', 'on'), ('enable_sort', 'on'),
+	('enable_nestloop', 'off'), ('enable_mergejoin', 'off'), ('enable_hashjoin', 'on'),
+	('enable_partitionwise_join', 'off'), ('enable_partitionwise_aggregate', 'off'),
+	('max_parallel_workers_per_gather', '0')) settings (name, value)`
 
-const undo = "ROLLBACK TO SAVEPOINT larder"
+// A SQL_ASCII database lets any bytes through, and JSON cannot carry them.
+const errNotUTF8 = unfollowable("its text, or a definition that it uses, is not UTF-8")
 
-const cleanUpTimeout = time.Second
-
-// Aside runs fn in a transaction, or under a savepoint of the one that is open,
-// and rolls that back. So a statement that fails in fn aborts nothing. It waits
-// only briefly for locks, since it may touch partitions that the query does not.
-func Aside(ctx context.Context, conn *pgconn.PgConn, fn func() error) error {
-	begin, end := "BEGIN", "ROLLBACK"
-	if conn.TxStatus() != 'I' {
-		begin, end = "SAVEPOINT larder_aside", "ROLLBACK TO SAVEPOINT larder_aside; RELEASE SAVEPOINT larder_aside"
-	}
-	if err := conn.Exec(ctx, begin+"; SET LOCAL lock_timeout = '100ms'; SAVEPOINT larder").Close(); err != nil {
-		return err
-	}
-	err := fn()
-	return errors.Join(err, cleanUp(ctx, conn, end))
-}
-
-// explain returns the generic plan of sql and the types of its parameters. It runs within Aside.
-func explain(ctx context.Context, conn *pgconn.PgConn, sql string) (tree *node, params []uint32, err error) {
-	shifted, err := shiftParams(sql)
+// explain returns the generic plan of sql, and the types of its parameters and results.
+func explain(ctx context.Context, conn Borrowed, sql string) (*node, *pgconn.StatementDescription, error) {
+	shifted, params, err := shiftParams(sql)
 	if err != nil {
 		return nil, nil, err
 	}
 	name := "larder_" + strings.ToLower(rand.Text()) // behind a pooler, sessions are shared
 	unused := strings.Repeat(",int", paramShift)[1:]
-	if err := conn.ExecParams(ctx, "PREPARE "+name+"("+unused+") AS "+shifted, nil, nil, nil, nil).Read().Err; err != nil {
-		return nil, nil, refusal(err)
-	}
-	defer func() { err = errors.Join(err, cleanUp(ctx, conn, undo+"; DEALLOCATE "+name)) }()
-
-	if err := queryJSON(ctx, conn, &params, `SELECT to_json(parameter_types::oid[]::int8[]) FROM pg_catalog.pg_prepared_statements WHERE name = $1`, name); err != nil {
-		return nil, nil, err
-	}
-	nulls := strings.Repeat(",NULL", len(params))[1:]
-	results, err := conn.Exec(ctx, planSettings+"; EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) EXECUTE "+name+"("+nulls+")").ReadAll()
+	nulls := strings.Repeat(",NULL", paramShift+params)[1:]
+	got, err := conn.exchange(ctx, "DEALLOCATE "+name, func(p *pgconn.Pipeline) {
+		p.SendQueryParams("PREPARE "+name+"("+unused+") AS "+shifted, nil, nil, nil, nil)
+		p.SendPrepare("", sql, nil)
+		p.SendQueryParams(planSettingsSQL, nil, nil, nil, nil)
+		p.SendQueryParams("EXPLAIN (VERBOSE, COSTS OFF, FORMAT JSON) EXECUTE "+name+"("+nulls+")", nil, nil, nil, nil)
+	})
 	if err != nil {
-		return nil, nil, refusal(err)
+		return nil, nil, blameText(err)
 	}
-	tree, err = parseTree(results[len(results)-1].Rows[0][0])
-	return tree, params[paramShift:], err
+	if !utf8.Valid(got.rows[0][0]) {
+		return nil, nil, errNotUTF8
+	}
+	tree, err := parseTree(got.rows[0][0])
+	return tree, got.description, err
 }
 
-func shiftParams(sql string) (string, error) {
-	var shifted strings.Builder
+// shiftParams adds paramShift to the numbers of the parameters, and returns how many there are.
+func shiftParams(sql string) (shifted string, params int, err error) {
+	var b strings.Builder
 	copied := 0
 	for _, t := range pgtext.Split(sql) {
 		if t.Kind != pgtext.Param {
@@ -84,48 +68,38 @@ func shiftParams(sql string) (string, error) {
 		}
 		n, err := strconv.ParseUint(t.Text, 10, 16)
 		if err != nil || n == 0 {
-			return "", blind("it has a parameter whose number is out of range")
+			return "", 0, unfollowable("it has a parameter whose number is out of range")
 		}
-		fmt.Fprintf(&shifted, "%s$%d", sql[copied:t.Start], n+paramShift)
-		copied = t.End
+		fmt.Fprintf(&b, "%s$%d", sql[copied:t.Start], n+paramShift)
+		copied, params = t.End, max(params, int(n))
 	}
-	return shifted.String() + sql[copied:], nil
+	return b.String() + sql[copied:], params, nil
 }
 
-// refusal turns an error that the query's text causes into a reason. The
+// blameText turns an error that the query's text causes into a reason. The
 // server's message may quote a value, so only its code is kept.
-func refusal(err error) error {
-	if e, ok := errors.AsType[*pgconn.PgError](err); ok && len(e.Code) == 5 && slices.Contains([]string{"0A", "22", "23", "3F", "42", "54"}, e.Code[:2]) {
-		return blindf("PostgreSQL cannot plan it without its arguments (SQLSTATE %s)", e.Code)
-	}
-	return err
-}
-
-// cleanUp runs sql even if ctx has just ended, lest the connection go back to its pool changed.
-func cleanUp(ctx context.Context, conn *pgconn.PgConn, sql string) error {
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
-		defer cancel()
-	}
-	err := conn.Exec(ctx, sql).Close()
-	if err != nil && ctx.Err() != nil && pgconn.SafeToRetry(err) && !conn.IsClosed() {
-		return cleanUp(ctx, conn, sql)
+func blameText(err error) error {
+	code := sqlState(err)
+	if len(code) == 5 && slices.Contains([]string{"0A", "22", "23", "3F", "42", "54"}, code[:2]) {
+		return unfollowablef("PostgreSQL cannot plan it without its arguments (SQLSTATE %s)", code)
 	}
 	return err
 }
 
 // queryJSON runs a query that returns one JSON value.
-func queryJSON[T any](ctx context.Context, conn *pgconn.PgConn, into *T, sql string, args ...string) error {
+func queryJSON[T any](ctx context.Context, conn Borrowed, into *T, sql string, args ...string) error {
 	values := make([][]byte, len(args))
 	for i, arg := range args {
 		values[i] = []byte(arg)
 	}
-	result := conn.ExecParams(ctx, sql, values, nil, nil, nil).Read()
-	if result.Err != nil || len(result.Rows) == 0 || result.Rows[0][0] == nil {
-		return result.Err
+	rows, err := conn.Query(ctx, sql, values...)
+	if err != nil || len(rows) == 0 || rows[0][0] == nil {
+		return err
 	}
-	return json.Unmarshal(result.Rows[0][0], into)
+	if !utf8.Valid(rows[0][0]) {
+		return errNotUTF8
+	}
+	return json.Unmarshal(rows[0][0], into)
 }
 
 func majorVersion(conn *pgconn.PgConn) int {

@@ -1,21 +1,27 @@
 package pgplan
 
 import (
+	"path"
 	"strings"
 
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
-// Built-in functions whose results differ between calls for no reason that is in a table.
-var varyingFunctions = setOf(`now transaction_timestamp statement_timestamp clock_timestamp timeofday age
- random random_normal array_shuffle array_sample gen_random_uuid uuidv4 uuidv7 system bernoulli`, " ")
-
 var sessionFunctions = setOf("current_setting set_config current_schema current_schemas", " ")
 
-var harmlessFunctions = setOf("pg_sleep pg_sleep_for pg_sleep_until pg_typeof", " ")
+var harmlessFunctions = setOf("pg_sleep pg_sleep_for pg_sleep_until pg_typeof age", " ")
 
 // A stable built-in function reads only its arguments and settings, unless its name has one of these.
-var hidingParts = []string{"pg_", "_to_xml", "to_reg", "txid_", "_privilege", "_description", "inet_client", "inet_server", "row_security", "mxid_"}
+var hidingParts = []string{"pg_", "_to_xml", "to_reg", "txid_", "_privilege", "_description", "inet_client", "inet_server", "row_security", "mxid_", "format_type", "oidvectortypes"}
+
+// The stable functions of these extensions read only their arguments and settings. Those of others may read the clock.
+var steadyLibraries = setOf("unaccent pg_trgm hstore ltree _int citext cube fuzzystrmatch btree_gin btree_gist vector postgis", " ")
+
+// libraryName turns "$libdir/postgis-3" into "postgis".
+func libraryName(file string) string {
+	name, _, _ := strings.Cut(path.Base(file), "-")
+	return name
+}
 
 // addFunction judges a function by its definition. One that reads tables is
 // followed only if the planner puts its body in the plan.
@@ -27,6 +33,9 @@ func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, 
 	switch d.Language {
 	case "c", "internal":
 		followed = d.Volatility == "i" || d.Volatility == "s" && !d.ReturnsSet
+		if d.Volatility == "s" && !steadyLibraries[libraryName(d.Library)] {
+			w.varies = "it calls " + d.Name + ", which may read the clock"
+		}
 	case "plpgsql":
 		followed = d.Volatility == "i" && !touchesTables(body)
 	case "sql":
@@ -44,7 +53,7 @@ func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, 
 func (w *words) addBuiltIn(d definition) error {
 	switch {
 	case varyingFunctions[d.Name]:
-		w.varies = true
+		w.varies = "it calls " + d.Name
 	case sessionFunctions[d.Name]:
 		w.session = "it calls " + d.Name
 	case d.Volatility == "i" || harmlessFunctions[d.Name]:
@@ -70,7 +79,7 @@ func (w *words) checkInlined(names []string) error {
 }
 
 func hidesReads(name string) error {
-	return blindf("it calls %s, and the plan does not show what that reads", name)
+	return unfollowablef("it calls %s, and the plan does not show what that reads", name)
 }
 
 var statementWords = setOf("table execute insert update delete merge truncate copy call do fetch open set show", " ")

@@ -23,7 +23,7 @@ func analyse(t *testing.T, filter string) *Plan {
 	s := &scan{node: tree, alias: "t", read: set{}, tables: []*table{{Name: "t", Columns: columns}}}
 	p, err := (&analysis{tree: tree, scans: []*scan{s}, words: &words{}, params: []uint32{23, 25, 1007}}).plan()
 	if err != nil {
-		return &Plan{Blind: err.Error()}
+		return &Plan{Unfollowable: err.Error()}
 	}
 	return p
 }
@@ -38,7 +38,7 @@ func FuzzConditions(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, filter string) {
 		p := analyse(t, filter)
-		if p.Blind != "" {
+		if p.Unfollowable != "" {
 			return
 		}
 		for _, column := range p.shapes[0].Compared {
@@ -51,7 +51,7 @@ func FuzzConditions(f *testing.F) {
 			return // no plan has brackets, quotes or comments that are left open
 		}
 		for _, loose := range []string{"((" + filter + ") OR (random() > 0.5))", "f((" + filter + "))", "(((" + filter + ") AND (t.a = 1)) IS NOT TRUE)"} {
-			if p := analyse(t, loose); p.Blind == "" && len(p.shapes[0].Compared) > 0 {
+			if p := analyse(t, loose); p.Unfollowable == "" && len(p.shapes[0].Compared) > 0 {
 				t.Errorf("%s narrows by %v", loose, p.shapes[0].Compared)
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -68,7 +69,7 @@ func run(t *testing.T, conn *pgconn.PgConn, sql string) {
 
 func mustMake(t *testing.T, conn *pgconn.PgConn, sql string) *Plan {
 	t.Helper()
-	p, err := Make(t.Context(), conn, sql)
+	p, err := Make(t.Context(), Borrow(conn, time.Now().Add(time.Minute)), sql)
 	if err != nil {
 		t.Fatalf("%s: %v", sql, err)
 	}

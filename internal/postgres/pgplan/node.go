@@ -38,7 +38,7 @@ func setOf(list, separator string) set {
 func parseTree(explained []byte) (*node, error) {
 	var plans []struct{ Plan map[string]any }
 	if err := json.Unmarshal(explained, &plans); err != nil || len(plans) != 1 {
-		return nil, blind("its plan is not in a known form")
+		return nil, unfollowable("its plan is not in a known form")
 	}
 	return newNode(plans[0].Plan, nil), nil
 }
@@ -139,17 +139,17 @@ func findScans(tree *node) ([]*scan, error) {
 		case tableScans[n.kind()]:
 			scans = append(scans, &scan{node: n, alias: n.labels["Alias"], read: set{}})
 		case n.is("ModifyTable"):
-			return nil, blind("it writes")
+			return nil, unfollowable("it writes")
 		case n.is("LockRows"):
-			return nil, blind("it locks rows")
+			return nil, unfollowable("it locks rows")
 		case n.is("Foreign Scan"):
-			return nil, blind("it reads a foreign table")
+			return nil, unfollowable("it reads a foreign table")
 		case !otherNodes[n.kind()]:
-			return nil, blindf("its plan has a step that Larder does not know: %s", n.kind())
+			return nil, unfollowablef("its plan has a step that Larder does not know: %s", n.kind())
 		}
 	}
 	if len(scans) > MaxTables {
-		return nil, blindf("it reads more than %d tables and partitions", MaxTables)
+		return nil, unfollowablef("it reads more than %d tables and partitions", MaxTables)
 	}
 	return scans, nil
 }

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
@@ -33,22 +34,25 @@ const (
 
 // A Plan is what one query text depends on. It is safe for concurrent use.
 type Plan struct {
-	// Blind says why results cannot be kept right, or is empty.
-	Blind string
-	// Session says how results rest on the role or on a setting, or is empty.
-	Session string
-	// Varies says that the query reads the clock or draws random values.
-	Varies bool
-	// Defined says that the plan rests on the definition of a view or of a user's function.
-	Defined bool
+	// Unfollowable says why results cannot be kept right, or is empty.
+	Unfollowable string
+	// PerSession says how results rest on the role or on a setting, or is empty.
+	PerSession string
+	// Varies says how the query reads the clock or draws random values, or is empty.
+	Varies string
+	// TimeParams holds the numbers of the parameters whose text may be read as a time, such as "now".
+	TimeParams []int
+	// UsesDefinitions says that the plan rests on the definition of a view or of a user's function.
+	UsesDefinitions bool
 	// Params holds the type of each parameter.
 	Params []uint32
 	// Unscanned holds the views, partitioned tables and tables that the query names
 	// and the plan does not read. Only a change to their schema matters.
 	Unscanned []uint32
 
-	scans  []*scan // the source of a join comes before its target
-	shapes []pgshape.Shape
+	scans    []*scan // the source of a join comes before its target
+	shapes   []pgshape.Shape
+	shadowed []definition
 }
 
 // A scan is one reading of a table, or of all the partitions of one.
@@ -65,8 +69,8 @@ type scan struct {
 	returned   *returned
 	position   int // in Plan.scans
 
-	mu   sync.Mutex // protects ways
-	ways map[uint64]*Way
+	mu     sync.Mutex // protects byMask
+	byMask map[uint64]*TableShapes
 }
 
 // A condition holds for every row that matters: its column equals one of the
@@ -88,33 +92,33 @@ type operand struct {
 
 type set map[string]bool
 
-// blind is the reason that a query cannot be followed.
-type blind string
+// unfollowable is the reason that a query cannot be followed.
+type unfollowable string
 
-func (b blind) Error() string { return string(b) }
+func (b unfollowable) Error() string { return string(b) }
 
-func blindf(format string, args ...any) error { return blind(fmt.Sprintf(format, args...)) }
+func unfollowablef(format string, args ...any) error {
+	return unfollowable(fmt.Sprintf(format, args...))
+}
 
-// Make plans sql, one query, on conn, which must be idle. It leaves the session
-// and any open transaction as it found them. An error may pass; what will not
-// until the schema changes is in Plan.Blind.
-func Make(ctx context.Context, conn *pgconn.PgConn, sql string) (*Plan, error) {
-	if len(sql) > MaxText {
-		return &Plan{Blind: fmt.Sprintf("its text is over %d KiB", MaxText>>10)}, nil
-	}
-	var plan *Plan
-	err := Aside(ctx, conn, func() (err error) {
-		plan, err = build(ctx, conn, sql)
-		return err
-	})
-	if reason, ok := errors.AsType[blind](err); ok {
-		return &Plan{Blind: string(reason)}, nil
+// Make plans sql, which is one query. An error may pass; what will not until the
+// schema changes is in Plan.Unfollowable.
+func Make(ctx context.Context, conn Borrowed, sql string) (*Plan, error) {
+	plan, err := build(ctx, conn, sql)
+	if reason, ok := errors.AsType[unfollowable](err); ok {
+		return &Plan{Unfollowable: string(reason)}, nil
 	}
 	return plan, err
 }
 
-func build(ctx context.Context, conn *pgconn.PgConn, sql string) (*Plan, error) {
-	tree, params, err := explain(ctx, conn, sql)
+func build(ctx context.Context, conn Borrowed, sql string) (*Plan, error) {
+	if len(sql) > MaxText {
+		return nil, unfollowablef("its text is over %d KiB", MaxText>>10)
+	}
+	if !utf8.ValidString(sql) {
+		return nil, errNotUTF8
+	}
+	tree, described, err := explain(ctx, conn, sql)
 	if err != nil {
 		return nil, err
 	}
@@ -129,11 +133,10 @@ func build(ctx context.Context, conn *pgconn.PgConn, sql string) (*Plan, error) 
 	if err != nil {
 		return nil, err
 	}
-	described, err := conn.Prepare(ctx, "", sql, nil)
-	if err != nil {
-		return nil, refusal(err)
+	a := &analysis{
+		tree: tree, scans: scans, words: words, params: described.ParamOIDs, results: described.Fields,
+		hidesTests: majorVersion(conn.conn) < 17,
 	}
-	a := &analysis{tree: tree, scans: scans, words: words, params: params, results: described.Fields, hidesTests: majorVersion(conn) < 17}
 	return a.plan()
 }
 
@@ -148,12 +151,16 @@ type analysis struct {
 }
 
 func (a *analysis) plan() (*Plan, error) {
-	p := &Plan{Varies: a.words.varies, Defined: a.words.defined, Params: a.params}
+	p := &Plan{
+		Varies: a.words.whyVaries(), TimeParams: a.timeParams(), UsesDefinitions: a.words.defined,
+		Params: a.params, shadowed: a.words.shadowed,
+	}
 	if a.words.session != "" {
-		p.Session = a.words.session + ", so its result may differ between callers; if the key tells them apart, use larderpg.SessionInKey"
+		p.PerSession = a.words.session + ", so its result may differ between callers; if the key tells them apart, use larderpg.SessionInKey"
 	}
 	for _, oid := range a.words.tables {
-		if !slices.ContainsFunc(a.scans, func(s *scan) bool { return s.tables[0].OID == oid }) {
+		scanned := slices.ContainsFunc(a.scans, func(s *scan) bool { return s.tables[0].OID == oid })
+		if !scanned && !slices.Contains(p.Unscanned, oid) {
 			p.Unscanned = append(p.Unscanned, oid)
 		}
 	}
@@ -167,9 +174,9 @@ func (a *analysis) plan() (*Plan, error) {
 	a.mergePartitions()
 	p.scans = a.orderByJoins()
 	for i, s := range p.scans {
-		s.position, s.ways = i, map[uint64]*Way{}
+		s.position, s.byMask = i, map[uint64]*TableShapes{}
 		a.findReturned(s)
-		p.shapes = append(p.shapes, s.way(s.allConditions()).allShapes()...)
+		p.shapes = append(p.shapes, s.shapesFor(s.allConditions()).allShapes()...)
 	}
 	return p, nil
 }

@@ -114,8 +114,8 @@ func TestWhatEndsAQuery(t *testing.T) {
 		got, want := summary(p), c[1:]
 		slices.Sort(got)
 		slices.Sort(want)
-		if p.Blind != "" || p.Session != "" || !slices.Equal(got, want) {
-			t.Errorf("%s\n got %q %s%s\nwant %q", c[0], got, p.Blind, p.Session, want)
+		if p.Unfollowable != "" || p.PerSession != "" || !slices.Equal(got, want) {
+			t.Errorf("%s\n got %q %s%s\nwant %q", c[0], got, p.Unfollowable, p.PerSession, want)
 		}
 	}
 }
@@ -169,7 +169,7 @@ func TestWhatCannotBeFollowedSaysWhy(t *testing.T) {
 		`SELECT U&"li\0061r"()`:                         "cannot read",
 		"SELECT 1" + strings.Repeat(" ", MaxText):       "over 128 KiB",
 	} {
-		if got := mustMake(t, conn, sql).Blind; !strings.Contains(got, want) {
+		if got := mustMake(t, conn, sql).Unfollowable; !strings.Contains(got, want) {
 			t.Errorf("%.60s: got %q, want %q", sql, got, want)
 		}
 	}
@@ -178,12 +178,12 @@ func TestWhatCannotBeFollowedSaysWhy(t *testing.T) {
 func TestTheSessionAndTheClockAreNoticed(t *testing.T) {
 	conn := connect(t)
 	for _, sql := range []string{"SELECT id FROM secrets", "SELECT current_user", "SELECT 1 FROM brands WHERE name = current_setting('app.brand', true)"} {
-		if p := mustMake(t, conn, sql); p.Session == "" || p.Blind != "" {
+		if p := mustMake(t, conn, sql); p.PerSession == "" || p.Unfollowable != "" {
 			t.Errorf("%s: %+v", sql, p)
 		}
 	}
 	for _, sql := range []string{"SELECT now()", "SELECT current_date", "SELECT name FROM brands ORDER BY random()"} {
-		if p := mustMake(t, conn, sql); !p.Varies || p.Blind != "" {
+		if p := mustMake(t, conn, sql); p.Varies == "" || p.Unfollowable != "" {
 			t.Errorf("%s: %+v", sql, p)
 		}
 	}
@@ -227,7 +227,7 @@ func TestATestOfInputIsNotStored(t *testing.T) {
 	if majorVersion(conn) < 16 {
 		t.Skip("there is no pg_input_is_valid")
 	}
-	if got := mustMake(t, conn, "SELECT pg_input_is_valid($1, 'code')").Blind; !strings.Contains(got, "calls pg_input_is_valid") {
+	if got := mustMake(t, conn, "SELECT pg_input_is_valid($1, 'code')").Unfollowable; !strings.Contains(got, "calls pg_input_is_valid") {
 		t.Errorf("got %q", got)
 	}
 }

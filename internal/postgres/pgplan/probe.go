@@ -35,13 +35,16 @@ func (j *join) values(run Run, source *values) ([]value, bool) {
 	if slices.ContainsFunc(source.of, func(of []value) bool { return len(of) == 0 }) {
 		return nil, true
 	}
+	if !run.CanProbe() {
+		return nil, false
+	}
 	if n := j.overflows.Load(); n > patience && n%patience != 0 {
 		j.overflows.Add(1)
 		return nil, false
 	}
 	sql, args := j.probe(source)
 	began := time.Now()
-	rows, ok := run.Probe(sql, args, j.source.whole)
+	rows, ok := run.Probe(sql, args)
 	if !ok || len(rows) > MaxJoinedRows {
 		j.overflows.Add(1)
 		return nil, false

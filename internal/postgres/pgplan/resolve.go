@@ -7,21 +7,22 @@ import (
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
-// A Run is one execution of a query, about to start.
+// A Run is one execution of a query.
 type Run interface {
 	// Argument returns the text of parameter n, counted from 1; nil is NULL.
 	Argument(n int) (text []byte, known bool)
 	// Register makes sure that later commits are published for shapes.
 	Register(shapes []pgshape.Shape) error
+	// CanProbe is false if the query has been sent, since probes must come before it.
+	CanProbe() bool
 	// Probe runs a query with text arguments and results, as the query will be run.
-	// mayWait says that it needs locks that the query may not.
-	Probe(sql string, args [][]byte, mayWait bool) (rows [][][]byte, ok bool)
+	Probe(sql string, args [][]byte) (rows Rows, ok bool)
 }
 
-// A Dependency is a Way with the values compared.
+// A Dependency is a table's shapes with the values compared.
 type Dependency struct {
-	Way     *Way
-	Matches []Match // none if Way is wide, or if no row can match
+	Shapes  *TableShapes
+	Matches []Match // none if no column is compared, or if no row can match
 
 	returned *returned
 }
@@ -75,13 +76,13 @@ func (p *Plan) Resolve(run Run, keys []string, room int) ([]Dependency, error) {
 			}
 		}
 		v.fit(min(MaxValues, room/len(s.tables)))
-		way := s.way(v.known)
+		shapes := s.shapesFor(v.known)
 		if v.known != s.allConditions() {
-			if err := run.Register(way.allShapes()); err != nil {
-				return nil, fmt.Errorf("it reads %s: %w", way.Table, err)
+			if err := run.Register(shapes.allShapes()); err != nil {
+				return nil, fmt.Errorf("it reads %s: %w", shapes.Table, err)
 			}
 		}
-		dependencies[i] = Dependency{Way: way, Matches: v.matches(s, way)}
+		dependencies[i] = Dependency{Shapes: shapes, Matches: v.matches(s, shapes)}
 		if keys == nil {
 			dependencies[i].returned = s.returned
 		}
@@ -115,7 +116,10 @@ func (c *condition) values(run Run, keys []string) ([]value, bool) {
 			continue // nothing equals NULL
 		}
 		if o.through != "" { // the answer depends on the server's locale
-			rows, ok := run.Probe("SELECT "+o.through+"($1::text)", [][]byte{argument}, false)
+			if !run.CanProbe() {
+				return nil, false
+			}
+			rows, ok := run.Probe("SELECT "+o.through+"($1::text)", [][]byte{argument})
 			if !ok {
 				return nil, false
 			}
@@ -188,8 +192,8 @@ func (v *values) fit(limit int) {
 	}
 }
 
-func (v *values) matches(s *scan, way *Way) []Match {
-	compared := way.Shapes[0].Compared
+func (v *values) matches(s *scan, shapes *TableShapes) []Match {
+	compared := shapes.Each[0].Compared
 	for k, of := range v.of {
 		if v.known&(1<<k) != 0 && len(of) == 0 {
 			return nil
@@ -235,5 +239,5 @@ func (d Dependency) Narrow(rows [][][]byte) []Dependency {
 	for i, detail := range details {
 		matches[i].Detail = detail
 	}
-	return []Dependency{{Way: d.Way.deciding, Matches: d.Matches}, {Way: d.Way.rows, Matches: matches}}
+	return []Dependency{{Shapes: d.Shapes.deciding, Matches: d.Matches}, {Shapes: d.Shapes.rows, Matches: matches}}
 }

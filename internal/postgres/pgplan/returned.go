@@ -19,7 +19,7 @@ type returned struct {
 	key      *column
 	field    int // of the result
 	deciding set // columns that decide which rows are returned, or their order
-	rows     *Way
+	rows     *TableShapes
 }
 
 func (a *analysis) findReturned(s *scan) {
@@ -71,7 +71,7 @@ func (a *analysis) findReturned(s *scan) {
 	}
 	for column := range s.read {
 		if !r.deciding[column] && column != r.key.Name {
-			r.rows = s.newWay([]string{r.key.Name}, s.read, "in the rows returned")
+			r.rows = s.newShapes([]string{r.key.Name}, s.read, "in the rows returned")
 			s.returned = r
 			return
 		}

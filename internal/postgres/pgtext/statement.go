@@ -7,22 +7,25 @@ import (
 
 // A Statement is what a text may do, as far as its words tell.
 type Statement struct {
-	Reads     bool     // it returns rows, or may
-	Plannable bool     // it is a SELECT, WITH, VALUES or TABLE
-	Writes    bool     // it may change rows or the schema
-	Defines   bool     // it may change the schema
-	Sets      bool     // it may change the session's role or settings
-	Commits   bool     // it may commit a transaction
-	Snapshot  bool     // it asks for one snapshot for the whole transaction
-	Imports   bool     // it takes another transaction's snapshot
-	Several   bool     // it is more than one statement
-	Calls     []string // names that stand before a parenthesis, sorted
+	Reads     bool // it returns rows, or may
+	Plannable bool // it is a SELECT, WITH, VALUES or TABLE
+	Writes    bool // it may change rows or the schema
+	Defines   bool // it may change the schema
+	Sets      bool // it may change the session's role or settings
+	Switches  bool // it may change the role, or a setting that decides what a query means or returns
+	Begins    bool // it begins a transaction
+	Commits   bool // it may commit a transaction
+	Snapshot  bool // it asks for one snapshot for the whole transaction
+	Imports   bool // it takes another transaction's snapshot
+	Several   bool // it is more than one statement
+	Appends   bool // it only inserts the rows that it lists, and its caller learns nothing but whether it failed
 }
 
 // Classify returns what sql may do.
 func Classify(sql string) Statement {
 	var s Statement
 	tokens := Split(sql)
+	s.Switches = tokens.Switches()
 	for count := 0; len(tokens) > 0; {
 		end := slices.IndexFunc(tokens, func(t Token) bool { return t.Is(";") })
 		if end < 0 {
@@ -35,8 +38,7 @@ func Classify(sql string) Statement {
 		}
 		tokens = tokens[min(end+1, len(tokens)):]
 	}
-	slices.Sort(s.Calls)
-	s.Calls = slices.Clone(slices.Compact(s.Calls))
+	s.Appends = s.Appends && !s.Several
 	return s
 }
 
@@ -63,7 +65,9 @@ func (s *Statement) add(tokens Tokens) {
 		s.Reads = true
 	case "insert", "update", "delete", "merge", "truncate", "copy":
 		s.Writes = true
+		s.Appends = tokens[0].Is("insert") && !slices.ContainsFunc([]string{"returning", "select", "conflict", "table"}, tokens.Has)
 	case "begin", "start":
+		s.Begins = true
 		s.Snapshot = s.Snapshot || tokens.Has("repeatable") || tokens.Has("serializable")
 	case "commit", "end":
 		s.Commits = true
@@ -90,9 +94,8 @@ func (s *Statement) addQuery(tokens Tokens) {
 			s.Writes, s.Sets, s.Defines = true, true, true
 		case changesRows(t) && afterWith && (before.Is("(") || before.Is(")") || tokens.At(i-2).Is("set") || tokens.At(i-2).Is("using")):
 			s.Writes = true // SEARCH ends in SET and a name, and CYCLE in USING and a name
-		case t.IsName() && tokens.At(i+1).Is("("):
-			s.Calls = append(s.Calls, t.Text)
-			s.Sets = s.Sets || t.Text == "set_config"
+		case t.Text == "set_config" && tokens.At(i+1).Is("("):
+			s.Sets = true
 		}
 	}
 }
@@ -102,55 +105,53 @@ func (ts Tokens) Has(text string) bool {
 	return slices.ContainsFunc(ts, func(t Token) bool { return t.Is(text) })
 }
 
-// Mask returns sql on one line, without comments, and with ? for each string,
-// number and parameter. A list of those becomes one.
-func Mask(sql string) string {
-	var masked strings.Builder
-	tokens := eitherReading(sql)
-	isValue := func(t Token) bool {
-		return t.Kind == String || t.Kind == Escaped || t.Kind == Number || t.Kind == Param || t.Kind == Invalid
-	}
-	for i := 0; i < len(tokens); i++ {
-		t := tokens[i]
-		if i > 0 && tokens[i-1].End < t.Start {
-			masked.WriteByte(' ')
+// Mentions returns, sorted, what the tokens may refer to: each name and operator as it
+// is, and each name that may be called once more, followed by "(".
+func (ts Tokens) Mentions() []string {
+	var mentions []string
+	for i, t := range ts {
+		if t.IsName() || t.Kind == Operator {
+			mentions = append(mentions, t.Text)
 		}
-		if !isValue(t) {
-			masked.WriteString(sql[t.Start:t.End])
-			continue
-		}
-		masked.WriteByte('?')
-		for tokens.At(i+1).Is(",") && isValue(tokens.At(i+2)) {
-			i += 2
+		if t.IsName() && ts.At(i+1).Is("(") {
+			mentions = append(mentions, t.Text+"(")
 		}
 	}
-	return masked.String()
+	slices.Sort(mentions)
+	return slices.Clone(slices.Compact(mentions))
 }
 
-// eitherReading returns the tokens of sql. Without standard_conforming_strings a
-// backslash escapes a quote; if sql can be read that way too, what either reading
-// puts in a string or a comment is a String.
-func eitherReading(sql string) Tokens {
-	tokens := Split(sql)
-	if !strings.Contains(sql, `\'`) {
-		return tokens
+// SwitchedSettings returns the settings, other than the role, that Switches looks for.
+func SwitchedSettings() []string {
+	return []string{
+		"search_path", "timezone", "datestyle", "intervalstyle", "default_text_search_config",
+		"lc_monetary", "lc_numeric", "lc_time", "row_security",
 	}
-	outside := map[int]bool{} // the starts of tokens in the other reading
-	for at := 0; at < len(sql); {
-		kind, _, size := next(sql[at:])
-		if sql[at] == '\'' {
-			kind, _, size = escaped(sql[at:], 1)
+}
+
+// Switches reports whether a text, or a function's body, may SET the role or one of SwitchedSettings.
+func (ts Tokens) Switches() bool {
+	for i, t := range ts {
+		var name Token
+		switch before := ts.At(i - 1); {
+		case t.Text == "set_config" && ts.At(i+1).Is("("):
+			name = ts.At(i + 2)
+			if name.Kind != String || !ts.At(i+3).Is(",") && !ts.At(i+3).Is("::") {
+				return true // it is computed
+			}
+		case t.Is("set") && (i == 0 || slices.ContainsFunc([]string{";", "begin", "then", "else", "loop"}, before.Is)):
+			name = ts.At(i + 1)
+			if name.Is("local") || name.Is("session") {
+				name = ts.At(i + 2)
+			}
+		default:
+			continue
 		}
-		if kind == Invalid {
-			return tokens
+		// SET has words of its own for some: SCHEMA, TIME ZONE, SESSION AUTHORIZATION.
+		others := []string{"role", "session_authorization", "authorization", "session", "schema", "time"}
+		if slices.Contains(append(others, SwitchedSettings()...), lower(name.Text)) {
+			return true
 		}
-		outside[at] = true
-		at += size
 	}
-	for i, t := range tokens {
-		if !outside[t.Start] {
-			tokens[i].Kind = String
-		}
-	}
-	return tokens
+	return false
 }

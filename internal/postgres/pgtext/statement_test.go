@@ -10,10 +10,18 @@ func TestClassify(t *testing.T) {
 	for sql, want := range map[string]Statement{
 		"-- name: Get :one\nSELECT 'a;b', $x$; DELETE$x$ /* ; /* ; */ ; */ FROM t;": query,
 		`SELECT E'\'; DELETE' FROM t FOR UPDATE`:                                    query,
-		"WITH d AS (DELETE FROM t) SELECT 1":                                        {Reads: true, Plannable: true, Writes: true, Calls: []string{"as"}},
+		"WITH d AS (DELETE FROM t) SELECT 1":                                        {Reads: true, Plannable: true, Writes: true},
 		"SELECT 1 INTO t":                                                           {Reads: true, Plannable: true, Writes: true, Sets: true, Defines: true},
-		"SELECT Set_Config('a', 'b', true)":                                         {Reads: true, Plannable: true, Sets: true, Calls: []string{"set_config"}},
-		"begin isolation level repeatable read":                                     {Snapshot: true},
+		"SELECT Set_Config('a', 'b', true)":                                         {Reads: true, Plannable: true, Sets: true},
+		"begin isolation level repeatable read":                                     {Snapshot: true, Begins: true},
+		"INSERT INTO t VALUES ($1)":                                                 {Writes: true, Appends: true},
+		"INSERT INTO t VALUES ($1) RETURNING id":                                    {Writes: true},
+		"SET LOCAL statement_timeout = 5":                                           {Sets: true},
+		"SET LOCAL Search_Path = a":                                                 {Sets: true, Switches: true},
+		"SET SESSION AUTHORIZATION a":                                               {Sets: true, Switches: true},
+		"SET TIME ZONE 'UTC'":                                                       {Sets: true, Switches: true},
+		"UPDATE users SET role = 'a'":                                               {Writes: true},
+		"SELECT set_config($1, $2, true)":                                           {Reads: true, Plannable: true, Sets: true, Switches: true},
 		"UPDATE t SET a = 1; COMMIT":                                                {Writes: true, Commits: true, Several: true},
 		"COMMIT PREPARED 'x'":                                                       {Writes: true, Commits: true},
 		"SET TRANSACTION SNAPSHOT '1'":                                              {Sets: true, Imports: true},
@@ -61,6 +69,20 @@ func TestAWriteUnderWithIsNoticed(t *testing.T) {
 	} {
 		if !Classify(sql).Writes {
 			t.Errorf("%s does not write", sql)
+		}
+	}
+}
+
+func TestOutlineEndsBeforeAnyValue(t *testing.T) {
+	for sql, want := range map[string]string{
+		`SELECT a, t.* FROM t WHERE a = 'O'Secret' AND b = 'D'Secret'`: "SELECT a, t.* FROM t WHERE …",
+		`SELECT a FROM t WHERE a LIKE "secret"`:                        "SELECT a FROM t WHERE …",
+		`/* secret */ INSERT INTO t (a) VALUES (secret)`:               "INSERT INTO t …",
+		`SELECT 'it's secret'`:                                         "SELECT …",
+		`SELECT missing FROM t`:                                        "SELECT missing FROM t",
+	} {
+		if got := Outline(sql); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

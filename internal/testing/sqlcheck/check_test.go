@@ -205,7 +205,7 @@ func (w *world) compare(after string) {
 		got, err := w.cache.Get(ctx, i)
 		w.must(err)
 		if q := w.queries[i]; got != want {
-			plan, err := pgplan.Make(ctx, w.direct.PgConn(), q.sql)
+			plan, err := pgplan.Make(ctx, pgplan.Borrow(w.direct.PgConn(), time.Now().Add(time.Minute)), q.sql)
 			w.must(err)
 			w.t.Fatalf("stale after %s\n%s %v\ncached %q\ndirect %q\nended by %+v\n%s", after, q.sql, q.args, got, want, plan.Causes(), w.ddl)
 		}

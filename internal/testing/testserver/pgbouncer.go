@@ -16,6 +16,7 @@ listen_addr = %[1]s
 listen_port = %[3]s
 unix_socket_dir =
 auth_type = any
+admin_users = postgres
 pool_mode = transaction
 default_pool_size = 5
 max_client_conn = 500

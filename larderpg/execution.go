@@ -1,0 +1,104 @@
+package larderpg
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
+)
+
+// An execution is a reading as its plan sees it. It is a pgplan.Run.
+type execution struct {
+	ctx     context.Context
+	reading *reading
+	session *session
+
+	lacksArgument bool // the plan has asked for one that is not known
+}
+
+// Register also makes sure that the query sees the commits from before the shapes were registered.
+func (e *execution) Register(shapes []pgshape.Shape) error {
+	r, follower := e.reading, e.reading.tracer.follower
+	ctx, cancel := leavingTimeForQuery(e.ctx)
+	defer cancel()
+	if err := follower.Register(ctx, shapes...); err != nil {
+		return err
+	}
+	if len(shapes) == 0 || r.snapshotAt == clock.Never && !r.onStandby {
+		return nil
+	}
+	registered := follower.RegisteredAt(shapes...)
+	if registered > r.snapshotAt {
+		return refusal("it may have read rows from before Larder followed them; a later load will be stored")
+	}
+	return r.requireReplayed(e.ctx, e.session, registered)
+}
+
+func (e *execution) Argument(n int) ([]byte, bool) {
+	q, params := &e.reading.query, e.reading.plan.Params
+	if q.argumentCount() != len(params) {
+		return nil, false
+	}
+	text, known := q.argument(e.session.conn.TypeMap(), n-1, params[n-1])
+	e.lacksArgument = e.lacksArgument || !known
+	return text, known
+}
+
+// whyVaries says why the result may change with no write, or returns "".
+func (e *execution) whyVaries() string {
+	plan := e.reading.plan
+	if plan.Varies != "" {
+		return plan.Varies
+	}
+	for _, n := range plan.TimeParams {
+		if text, known := e.Argument(n); !known || pgplan.HasRelativeTime(string(text)) {
+			return "its argument $" + strconv.Itoa(n) + " may be a time such as 'now'"
+		}
+	}
+	return ""
+}
+
+func (e *execution) CanProbe() bool { return e.reading.sentAt == 0 }
+
+// maxPreparedProbes bounds those of one connection.
+const maxPreparedProbes = 128
+
+func (e *execution) Probe(sql string, args [][]byte) (pgplan.Rows, bool) {
+	s := e.session
+	name, toPrepare := s.probes[sql], ""
+	// Only this mode says that prepared statements work, which behind a pooler they may not.
+	if name == "" && s.mode == pgx.QueryExecModeCacheStatement && s.probeCount < maxPreparedProbes {
+		s.probeCount++
+		name, toPrepare = "larder_"+pgshape.Detail([]byte(sql), []byte(strconv.Itoa(s.probeCount))), sql
+		s.probes[sql] = name
+	}
+	if name == "" {
+		rows, err := s.borrow(e.ctx).Query(e.ctx, sql, args...)
+		return rows, err == nil
+	}
+	rows, err := s.borrow(e.ctx).QueryPrepared(e.ctx, name, toPrepare, args...)
+	if err != nil {
+		delete(s.probes, sql) // DISCARD ALL or a new schema may have spoiled it
+	}
+	return rows, err == nil
+}
+
+// timeToSpare is how long one step of tracking may take: a quarter of what ctx has left.
+func timeToSpare(ctx context.Context) time.Duration {
+	const longest = 5 * time.Second
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(longest, time.Until(deadline)/4)
+	}
+	return longest
+}
+
+// leavingTimeForQuery limits a wait. It is not for SQL on the query's connection, which
+// pgx would close when the context ended.
+func leavingTimeForQuery(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, timeToSpare(ctx))
+}

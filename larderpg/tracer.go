@@ -1,0 +1,199 @@
+package larderpg
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/larder-cache/larder/internal/addon"
+	"github.com/larder-cache/larder/internal/clock"
+	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/read/scope"
+)
+
+// A tracer is told by pgx of each statement on attached connections. Its own SQL runs
+// on the same connection, so that it needs no other from the pool, and has the
+// statement's role and settings.
+type tracer struct {
+	core      addon.Core
+	follower  *pgfollow.Follower
+	source    *source.Source
+	name      string
+	commitLag time.Duration
+	key       string // of a connection's session, in its CustomData
+
+	statements *statements
+	plans      *plans
+	effects    *memo[server, *effects]
+	primary    *primary
+	positions  positions
+	stats      *insight.QueryTable
+	taps       taps
+
+	ownChanges atomic.Uint64 // of the schema, which the follower may not have noticed yet
+	generation atomic.Pointer[generation]
+}
+
+func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, stats *insight.QueryTable) *tracer {
+	t := &tracer{
+		core: core, follower: f, source: f.Source(), name: config.Name, commitLag: config.CommitLag,
+		statements: newStatements(), plans: newPlans(), effects: newEffectsMemo(),
+		primary: newPrimary(config.Conn.Copy()), stats: stats,
+	}
+	t.key = fmt.Sprintf("larder %p", t)
+	prefix, all := t.source.Ref("", ""), t.source.All()
+	t.source.OnRefs(func(refs []string) {
+		for _, ref := range refs {
+			if ref == all { // as after a restart or a failover
+				t.primary.forget()
+			}
+			group, _, _ := strings.Cut(strings.TrimPrefix(ref, prefix), ":")
+			t.stats.Invalidated(t.name, group)
+		}
+	})
+	return t
+}
+
+// loader returns the scope of the loader of this Client that is making a call with ctx,
+// or nil. byContext is false if only the goroutine tells.
+func (t *tracer) loader(ctx context.Context) (load *scope.Scope, byContext bool) {
+	load, byContext = scope.Find(ctx)
+	if !t.core.Owns(load) {
+		return nil, false
+	}
+	return load, byContext
+}
+
+// A generation is a time during which the schema is not known to have changed.
+type generation struct {
+	number uint64
+	since  clock.Time
+}
+
+func (t *tracer) currentGeneration() *generation {
+	for {
+		old := t.generation.Load()
+		number := t.follower.Schema() + t.ownChanges.Load()
+		if old != nil && old.number == number {
+			return old
+		}
+		t.generation.CompareAndSwap(old, &generation{number, t.core.Now()})
+	}
+}
+
+func (t *tracer) TraceQueryStart(ctx context.Context, conn *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
+	c := t.newCall(ctx, conn)
+	c.send(ctx, data.SQL, data.Args)
+	return c.in(ctx)
+}
+
+func (t *tracer) TraceQueryEnd(ctx context.Context, conn *pgx.Conn, data pgx.TraceQueryEndData) {
+	t.callIn(ctx, conn).end(ctx, data.CommandTag, data.Err)
+}
+
+func (t *tracer) TraceBatchStart(ctx context.Context, conn *pgx.Conn, data pgx.TraceBatchStartData) context.Context {
+	c := t.newCall(ctx, conn)
+	if data.Batch != nil {
+		c.sendBatch(ctx, data.Batch)
+	}
+	return c.in(ctx)
+}
+
+func (t *tracer) TraceBatchQuery(ctx context.Context, conn *pgx.Conn, data pgx.TraceBatchQueryData) {
+	t.callIn(ctx, conn).noteError(data.Err)
+}
+
+func (t *tracer) TraceBatchEnd(ctx context.Context, conn *pgx.Conn, data pgx.TraceBatchEndData) {
+	t.callIn(ctx, conn).end(ctx, pgconn.CommandTag{}, data.Err)
+}
+
+func (t *tracer) TraceCopyFromStart(ctx context.Context, conn *pgx.Conn, data pgx.TraceCopyFromStartData) context.Context {
+	c := t.newCall(ctx, conn)
+	c.send(ctx, "COPY "+data.TableName.Sanitize()+" FROM STDIN", nil)
+	return c.in(ctx)
+}
+
+func (t *tracer) TraceCopyFromEnd(ctx context.Context, conn *pgx.Conn, data pgx.TraceCopyFromEndData) {
+	t.callIn(ctx, conn).end(ctx, data.CommandTag, data.Err)
+}
+
+func (t *tracer) TracePrepareStart(ctx context.Context, conn *pgx.Conn, data pgx.TracePrepareStartData) context.Context {
+	t.session(conn).tap.beginPrepare(data.Name)
+	return ctx
+}
+
+func (t *tracer) TracePrepareEnd(ctx context.Context, conn *pgx.Conn, data pgx.TracePrepareEndData) {
+	s := t.session(conn)
+	s.tap.endPrepare(data.Err == nil)
+	if data.Err != nil && !s.tap.inCall() { // a call reports its own failure
+		t.failedBeforeQuery(ctx, "(preparing a statement)", data.Err)
+	}
+}
+
+func (*tracer) TraceConnectStart(ctx context.Context, _ pgx.TraceConnectStartData) context.Context {
+	return ctx
+}
+
+func (t *tracer) TraceConnectEnd(ctx context.Context, data pgx.TraceConnectEndData) {
+	if data.Err != nil {
+		t.failedBeforeQuery(ctx, "(getting a connection)", data.Err)
+		return
+	}
+	s := t.session(data.Conn)
+	if acquire := acquisitionIn(ctx); acquire != nil && acquire.done != ctx.Done() {
+		s.connectHook = ctx.Done()
+	}
+}
+
+// An acquisition is in the context that a pgxpool gives its hooks, so that their SQL is
+// not taken for the loader's. The pool connects under a context that has the same
+// values and another Done, which tells AfterConnect from PrepareConn.
+type acquisition struct {
+	load *scope.Scope
+	done <-chan struct{}
+}
+
+type acquisitionKey struct{}
+
+func acquisitionIn(ctx context.Context) *acquisition {
+	a, _ := ctx.Value(acquisitionKey{}).(*acquisition)
+	return a
+}
+
+func (t *tracer) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpool.TraceAcquireStartData) context.Context {
+	load, _ := t.loader(ctx)
+	if load == nil {
+		return ctx
+	}
+	return context.WithValue(ctx, acquisitionKey{}, &acquisition{load, ctx.Done()})
+}
+
+func (t *tracer) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
+	if data.Err != nil {
+		t.failedBeforeQuery(ctx, "(getting a connection)", data.Err)
+		return
+	}
+	t.session(data.Conn).acquired(t.core.Now())
+}
+
+// failedBeforeQuery keeps the result of a loader that goes on from being stored.
+func (t *tracer) failedBeforeQuery(ctx context.Context, step string, err error) {
+	if load, _ := t.loader(ctx); load != nil {
+		t.refuseLoad(load, step, failure(err))
+	}
+}
+
+// sawUntracedSQL is called on the goroutine that reads the answer to SQL of which pgx told nothing.
+func (t *tracer) sawUntracedSQL() {
+	if load := scope.OnThisGoroutine(); t.core.Owns(load) && !dependsByHand(load).Load() {
+		t.refuseLoad(load, "(SQL sent through PgConn)", private("Larder cannot follow it; name what it reads with Tracker.Depend, or call larderpg.Untracked"))
+	}
+}
