@@ -109,7 +109,7 @@ func (c *call) observe(ctx context.Context, q *query) {
 	does := st.effect
 	if st.kind.Plannable && !does.has(writes) {
 		// No SQL of Larder's may come before a SET TRANSACTION in the same call.
-		mayAsk := !c.sets && !(st.kind.Several && st.kind.Sets)
+		mayAsk := !c.sets && (!st.kind.Several || !st.kind.Sets)
 		does |= c.tracer.hiddenEffects(ctx, s, st, mayAsk)
 	}
 	if c.load != nil && (st.kind.Reads || st.kind.Writes) {

@@ -51,6 +51,9 @@ func TestAPoolerInStatementModeIsTracked(t *testing.T) {
 }
 
 func TestSlowPlanningFailsNoQueryAndIsRemembered(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for planning to run out of time")
+	}
 	t.Parallel()
 	// The planner folds the call. Only Larder plans without index scans.
 	s := newShop(t, `CREATE FUNCTION slow() RETURNS int IMMUTABLE LANGUAGE plpgsql AS
