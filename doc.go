@@ -33,7 +33,6 @@
 // # Values are shared
 //
 // Callers get the same value, so they must not change what its maps, slices and
-// pointers refer to, unless [Options].Clone is set. A value passes through the
-// [Codec] before anyone sees it, so a field that the codec drops is missing in
-// the first test rather than only on a hit in Redis.
+// pointers refer to, unless [Options].Clone is set. A value that the [Codec] does not
+// bring back exactly is kept in the process that loaded it, and not in Redis.
 package larder

@@ -91,9 +91,8 @@ func validOffset(t reflect.Type) (offset uintptr, ok bool) {
 
 // markNullable returns the parts of a struct, with their roles if it is nullable.
 //
-// The flag stays in the id, which keeps NULL apart from an empty string, and keeps
-// the ids that running processes and journals use. A byte array's text is never
-// empty, so there the flag is left out if the type is known to mean NULL by it.
+// The flag stays in the id, which keeps NULL apart from an empty string. A byte
+// array's text is never empty, so there the flag is left out if the type is known to mean NULL by it.
 func markNullable(parent part, parts []part) []part {
 	offset, ok := validOffset(parent.typ)
 	if !ok || len(parts) != 2 || parts[0].variant != parts[1].variant {

@@ -4,8 +4,7 @@
 //	#category:7   a tag
 //	*product      a whole cache
 //
-// Larder writes four more kinds, which Check refuses. The first release takes
-// them for tags and caches that do not exist.
+// Larder writes four more kinds, which Check refuses.
 //
 //	@shop/t16384  something that a tracked database's rows belong to
 //	*@shop        all that rests on that database
