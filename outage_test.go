@@ -339,3 +339,24 @@ func TestAnInvalidationOnAPrimaryWithASlowClockStillHoldsInItsProcess(t *testing
 	must(t, client.Invalidate(t.Context(), larder.Tag("all")))
 	wantGet(t, cache, "k", 2)
 }
+
+func TestWithoutINFOABrokenConnectionIsTakenForAFailover(t *testing.T) {
+	t.Parallel()
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
+	must(t, server.Client().Do(t.Context(), "acl", "setuser", "default", "-info").Err())
+	proxy := testserver.StartProxy(t, server.Addr())
+	client := open(t, proxy.URL(), calm)
+	cache := db.cache(t, client, options{Tier: larder.RedisOnly})
+	wantGet(t, cache, "k", 1)
+	must(t, client.Sync(t.Context()))
+	wantFrom(t, cache, "k", 1, larder.FromRedis)
+
+	// To this process, it is as if the old primary had taken an invalidation with it.
+	proxy.Cut()
+	db.set("k", 2)
+	testserver.Eventually(t, "the outage", func() bool { return client.Sync(t.Context()) != nil })
+	proxy.Heal()
+	testserver.Eventually(t, "its end", func() bool { return client.Sync(t.Context()) == nil })
+	wantGet(t, cache, "k", 2)
+	wantFrom(t, cache, "k", 2, larder.FromRedis)
+}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/larder-cache/larder/internal/coherence/breaker"
 	"github.com/larder-cache/larder/internal/coherence/view"
@@ -41,6 +42,9 @@ type EpochKeeper struct {
 	disowned     []string       // keys to invalidate for every process
 	cause        Broken         // of the last Rotate
 	warnIdentity sync.Once
+
+	anonymous   bool        // in the last Check, a server did not say who it is
+	lostContact atomic.Bool // a connection has broken since the last Check
 }
 
 // Check returns a Broken if head's epoch must end. before is the View from before
@@ -53,6 +57,11 @@ func (k *EpochKeeper) Check(before *view.View, head store.Head) error {
 	if head.Epoch == 0 || head.Pos == 0 {
 		return Broken("the log is missing")
 	}
+	// A failover breaks connections. Where nothing else tells of one, that has to do.
+	if k.lostContact.Load() && k.anonymous && !k.KeepAcrossFailover && head.Epoch == before.Epoch {
+		return Broken("a connection has broken, and the server does not say whether it is still the same")
+	}
+	k.lostContact.Store(false)
 	record, lost := CompareServers(head, k.servers)
 	logSlot := store.SlotOf(k.Store.LogKey())
 	if lost.Has(logSlot) && !k.KeepAcrossFailover {

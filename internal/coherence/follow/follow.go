@@ -76,6 +76,7 @@ func (f *Follower) Tail() {
 			chained, err = f.pollWhileBusy(crowd)
 		}
 		if err != nil {
+			f.noteContact(err)
 			f.breaker.NoteError(err, f.state.Clock.Now())
 		}
 		if err != nil || !chained && (f.Sync(f.state.Life) != nil || f.state.View().Pos == v.Pos) {

@@ -36,7 +36,7 @@ func (k *EpochKeeper) identifyAll() error {
 		return err
 	}
 	known, started := k.shards, k.State.Clock.Now()
-	k.shards, k.servers = map[*store.Shard]*shard{}, nil
+	k.shards, k.servers, k.anonymous = map[*store.Shard]*shard{}, nil, false
 	for _, at := range topology.Shards {
 		s := cmp.Or(known[at.Shard], new(shard))
 		k.shards[at.Shard], s.answered = s, false
@@ -80,10 +80,10 @@ func (k *EpochKeeper) take(at store.ShardAt, s *shard, a answer) error {
 	if errors.Is(a.err, store.ErrNoIdentity) {
 		if !k.KeepAcrossFailover {
 			k.warnIdentity.Do(func() {
-				k.State.Logger().Warn("larder: a failover may go unnoticed, as with Config.KeepAcrossFailover; allow the INFO command", "error", a.err)
+				k.State.Logger().Warn("larder: Redis does not say which server it is, so each broken connection reloads every entry; allow the INFO command", "error", a.err)
 			})
 		}
-		a = answer{}
+		a, k.anonymous = answer{}, true
 	}
 	if a.err != nil {
 		a.server = store.Server{}
@@ -102,6 +102,7 @@ func (k *EpochKeeper) take(at store.ShardAt, s *shard, a answer) error {
 		k.disown(at.Shard)
 		if k.Breaker.NoteShard(at.Addr, a.err); !errors.Is(a.err, errLate) {
 			at.SetHealth(store.Down)
+			k.lostContact.Store(true)
 		}
 		at.MakeSuspect()
 	default:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/larder-cache/larder/internal/coherence/breaker"
 	"github.com/larder-cache/larder/internal/coherence/view"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // A probeRound is a probe that has not begun, shared by all who wait for one.
@@ -81,7 +82,15 @@ func (f *Follower) interval() time.Duration {
 	return f.state.MaxLag() / 4
 }
 
+// noteContact tells the epochs of an error that may be a failover's.
+func (f *Follower) noteContact(err error) {
+	if !store.IsRefusal(err) {
+		f.epochs.lostContact.Store(true)
+	}
+}
+
 func (f *Follower) fail(err error) {
+	f.noteContact(err)
 	f.breaker.Count(err)
 	if f.state.Update(func(v *view.View) { v.Failure = err }); !f.outageLogged && f.outageLines.Allow() {
 		f.outageLogged = true

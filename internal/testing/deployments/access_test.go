@@ -97,7 +97,7 @@ func TestDeniedINFOIsReportedOnce(t *testing.T) {
 	in := newSource().start(t, at("redis://app:secret@"+r.Addr()), calm)
 	in.recover()
 	in.recover()
-	wantEqual(t, "warnings", strings.Count(in.log.String(), "a failover may go unnoticed"), 1)
+	wantEqual(t, "warnings", strings.Count(in.log.String(), "does not say which server"), 1)
 }
 
 func TestCredentialsRotateWithoutARestart(t *testing.T) {
