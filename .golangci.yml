@@ -86,6 +86,9 @@ linters:
             - github.com/larder-cache/larder/internal/coherence
             - github.com/larder-cache/larder/internal/read
             - github.com/larder-cache/larder/internal/addon
+        add-ons:
+          files: ["**/{larderpg,larderhttp,lock,outbox,writebehind,lardertest,cmd}/**", "**/internal/{postgres,observe,journal}/**", "!$test"]
+          deny: [{ pkg: github.com/larder-cache/larder/internal/coherence/node, desc: use package addon }]
         core:
           files: ["${base-path}/*.go", "**/internal/{clock,work,format,redis,coherence,read,addon}/**", "!$test"]
           deny:

@@ -26,7 +26,6 @@ const sweepInterval = 30 * time.Second
 // Client is a process's connection to one namespace. Make one, build caches on
 // it with New, and Close it at shutdown. It is safe for concurrent use.
 type Client struct {
-	handle
 	addonHandle
 	node *node.Node
 	cfg  Config
@@ -43,8 +42,6 @@ type Client struct {
 	swept         chan struct{} // closed when the sweeper has stopped
 	closeOnce     sync.Once
 }
-
-type handle = node.Handle
 
 type addonHandle = addon.ClientHandle
 
@@ -110,7 +107,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 	}
 	n := node.Start(settings)
 	c := &Client{
-		handle: node.NewHandle(n), addonHandle: addon.NewClientHandle(n), node: n, cfg: cfg,
+		addonHandle: addon.NewClientHandle(n), node: n, cfg: cfg,
 		turns: flight.NewTurnPool(n.State.Life, cfg.MaxLoads), work: work.NewGroup(),
 		caches: map[string]*cacheCore{}, swept: make(chan struct{}),
 	}

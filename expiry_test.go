@@ -205,7 +205,7 @@ func TestStaleIfErrorFindsAnExpiredEntryInRedis(t *testing.T) {
 	wantGet(t, db.cache(t, open(t, server.URL(), calm), opts), "k", 1)
 	db.failWith(errSource)
 	client := open(t, server.URL(), calm)
-	larder.NodeOf(client).Clock.Advance(10 * time.Minute)
+	larder.NodeOf(client).State.Clock.Advance(10 * time.Minute)
 	cache := db.cache(t, client, opts)
 	wantFrom(t, cache, "k", 1, larder.FromRedis)
 	wantEqual(t, "loads", db.loads("k"), 2)

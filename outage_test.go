@@ -275,7 +275,7 @@ func TestAPausedProcessSyncsOnceInsteadOfReloading(t *testing.T) {
 	wantGet(t, cache, "changed", 1)
 	db.set("changed", 2)
 	must(t, open(t, server.URL(), calm).Invalidate(t.Context(), cache.Ref("changed")))
-	larder.NodeOf(client).Clock.Advance(2 * calm.MaxLag)
+	larder.NodeOf(client).State.Clock.Advance(2 * calm.MaxLag)
 	wantGet(t, cache, "changed", 2)
 	wantGet(t, cache, "k", 1)
 	wantEqual(t, "loads", db.loads("k"), 1)
@@ -284,7 +284,7 @@ func TestAPausedProcessSyncsOnceInsteadOfReloading(t *testing.T) {
 func TestAHostWhoseClockIsOffSharesEntriesAndDeadlines(t *testing.T) {
 	server, db := testserver.StartRedis(t), newSource(map[string]int{"a": 1, "b": 2})
 	ahead := open(t, server.URL(), calm)
-	larder.NodeOf(ahead).Clock.Advance(time.Hour)
+	larder.NodeOf(ahead).State.Clock.Advance(time.Hour)
 	must(t, ahead.Sync(t.Context()))
 	opts := options{TTL: 10 * time.Minute}
 	a, b := db.cache(t, open(t, server.URL(), calm), opts), db.cache(t, ahead, opts)

@@ -38,7 +38,7 @@ func trackWith(t *testing.T, client *larder.Client, db *source, opts options) tr
 
 // advance moves the log's watermark past the present.
 func (p tracking) advance(t *testing.T) {
-	began := larder.NodeOf(p.client).Clock.Now()
+	began := larder.NodeOf(p.client).State.Clock.Now()
 	testserver.Eventually(t, "the watermark", func() bool {
 		now, err := p.Now(t.Context())
 		must(t, err)
@@ -47,7 +47,7 @@ func (p tracking) advance(t *testing.T) {
 	})
 }
 
-func (p tracking) heard() { p.HeardUntil(larder.NodeOf(p.client).Clock.Now()) }
+func (p tracking) heard() { p.HeardUntil(larder.NodeOf(p.client).State.Clock.Now()) }
 
 func TestAnEntryStoredWithoutTheTrackerIsNotTrusted(t *testing.T) {
 	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})

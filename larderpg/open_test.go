@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
@@ -104,7 +104,7 @@ func TestOneClientTracksSeveralDatabases(t *testing.T) {
 	if _, err := larderpg.Open(t.Context(), client, first, larderpg.Config{}); err == nil || !strings.Contains(err.Error(), "already") {
 		t.Errorf("opening one twice gave %v", err)
 	}
-	if got := insight.Of(node.Of(client)).Trackers.Read(); len(got) != 2 || !got[0].Leading || !got[1].Leading {
+	if got := insight.Of(addon.Of(client)).Trackers.Read(); len(got) != 2 || !got[0].Leading || !got[1].Leading {
 		t.Errorf("got %+v", got)
 	}
 }

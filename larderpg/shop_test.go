@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/larderpg"
 )
@@ -196,4 +196,4 @@ func (s *shop) attachPool(url string, change func(*pgxpool.Config)) *pgxpool.Poo
 	return pool
 }
 
-func (s *shop) queries() []insight.Query { return insight.QueriesOf(node.Of(s.client)).Queries() }
+func (s *shop) queries() []insight.Query { return insight.QueriesOf(addon.Of(s.client)).Queries() }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 )
@@ -52,9 +51,9 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 	if err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	t.tracer = newTracer(core, t.follower, t.config, insight.QueriesOf(node.Of(client)))
+	t.tracer = newTracer(core, t.follower, t.config, insight.QueriesOf(core))
 	t.planner = &planner{config: t.config.Conn.Copy(), turn: make(chan struct{}, 1)}
-	t.unlist = insight.Of(node.Of(client)).Trackers.Add(t.config.Name, t.insight)
+	t.unlist = insight.Of(core).Trackers.Add(t.config.Name, t.insight)
 	core.OnClose(t.Close)
 	go t.warnIfUnused()
 	return t, nil

@@ -21,7 +21,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderprom"
@@ -105,7 +105,7 @@ func TestAScrapeCountsEachTierAndHasNoKeys(t *testing.T) {
 }
 
 func addTracker(client *larder.Client, t insight.Tracker) {
-	insight.Of(node.Of(client)).Trackers.Add(t.Name, func() insight.Tracker { return t })
+	insight.Of(addon.Of(client)).Trackers.Add(t.Name, func() insight.Tracker { return t })
 }
 
 func TestEachTrackedDatabaseHasItsSeries(t *testing.T) {
@@ -113,7 +113,7 @@ func TestEachTrackedDatabaseHasItsSeries(t *testing.T) {
 	collector := must(larderprom.NewCollector(client, larderprom.Config{}))
 	addTracker(client, insight.Tracker{Name: "main", CommitLag: time.Second})
 	for _, reason := range []string{"", "", "it calls a function"} {
-		insight.QueriesOf(node.Of(client)).Add(insight.Run{Source: "main", SQL: "SELECT f()", Reason: reason})
+		insight.QueriesOf(addon.Of(client)).Add(insight.Run{Source: "main", SQL: "SELECT f()", Reason: reason})
 	}
 	addTracker(client, insight.Tracker{Name: "old", CommitLag: time.Second, Lag: time.Minute})
 	const main, old = `{database="main",larder_namespace="shop"} `, `{database="old",larder_namespace="shop"} `

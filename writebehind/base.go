@@ -12,7 +12,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/format/keys"
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/journal"
@@ -75,7 +74,7 @@ func (b *base[K, V, R]) start(client *larder.Client, kind journal.Kind,
 	}
 	b.journal = journal.Open(b.core, journal.Config{Name: b.name, Kind: kind, Limit: b.opts.MaxPending, Replicas: b.opts.Replicas, OnLoss: b.noteLoss})
 	b.startFlusher()
-	insight.Of(node.Of(client)).Journals.Add(b.name, b.snapshotHealth)
+	insight.Of(addon.Of(client)).Journals.Add(b.name, b.snapshotHealth)
 	if b.core.Store() == nil {
 		b.core.OnClose(b.closeWithClient)
 	}

@@ -41,10 +41,10 @@ type Config struct {
 
 // Node is safe for concurrent use.
 type Node struct {
-	*view.State
-	*breaker.Breaker
-	*follow.Follower
-	*envelope.Hider
+	State     *view.State
+	Breaker   *breaker.Breaker
+	Follower  *follow.Follower
+	Hider     *envelope.Hider
 	Publisher *publish.Publisher
 	Witnesses *WitnessWriter
 	Wakes     *WakeListener
@@ -67,24 +67,24 @@ type Node struct {
 func Start(cfg Config) *Node {
 	life, stop := context.WithCancelCause(context.Background())
 	n := &Node{State: view.New(life, cfg.MaxLag, cfg.Marks, cfg.Logger), Hider: cfg.Hider, cfg: cfg, stop: stop}
-	n.Breaker, n.started = breaker.New(n.State, cfg.Store, cfg.Timeout), n.Clock.Now()
+	n.Breaker, n.started = breaker.New(n.State, cfg.Store, cfg.Timeout), n.State.Clock.Now()
 	n.Follower = follow.New(&follow.EpochKeeper{State: n.State, Store: cfg.Store, Breaker: n.Breaker, KeepAcrossFailover: cfg.KeepAcrossFailover}, n.Breaker)
 	n.Publisher = publish.New(n.State, cfg.Store, n.Breaker, n.Follower, cfg.MaxPending)
 	n.Witnesses, n.Wakes = newWitnessWriter(n.State, cfg.Store), newWakeListener(n.State, cfg.Store)
 	n.Sources = &source.Set{State: n.State, Store: cfg.Store, Follower: n.Follower, Publisher: n.Publisher, Hider: cfg.Hider}
 	if cfg.Store == nil {
-		n.Update(func(v *view.View) { v.SyncedAt = clock.Never })
+		n.State.Update(func(v *view.View) { v.SyncedAt = clock.Never })
 		return n
 	}
 	ctx, cancel := context.WithTimeout(life, 2*cfg.Store.Patience())
 	defer cancel()
 	cfg.Store.Discover(ctx)
-	n.workers.Go(n.Probe)
-	n.workers.Go(n.Tail)
+	n.workers.Go(n.Follower.Probe)
+	n.workers.Go(n.Follower.Tail)
 	n.workers.Go(n.Witnesses.Run)
 	n.workers.Go(n.Wakes.Run)
 	n.workers.Go(n.Publisher.RetryForever)
-	_ = n.Sync(ctx) // a failure is logged, and Probe keeps trying
+	_ = n.Follower.Sync(ctx) // a failure is logged, and Probe keeps trying
 	return n
 }
 
@@ -113,9 +113,9 @@ func (n *Node) Close(ctx context.Context) (err error) {
 	}
 	n.Witnesses.Flush(ctx)
 	n.stop(ErrClosed)
-	n.Update(func(v *view.View) {
+	n.State.Update(func(v *view.View) {
 		v.Closed = true
-		n.Drop(v, ref.Everything)
+		n.State.Drop(v, ref.Everything)
 	})
 	if n.cfg.Store == nil {
 		return nil
@@ -139,20 +139,20 @@ func (n *Node) Store() *store.Store { return n.cfg.Store }
 
 // Call runs fn on the Node's Redis, within the bounds of store.Call.
 func (n *Node) Call(ctx context.Context, fn func(context.Context, redis.UniversalClient) error) error {
-	if n.Life.Err() != nil {
+	if n.State.Life.Err() != nil {
 		return ErrClosed
 	}
 	_, err := store.Call(ctx, n.cfg.Store, func(ctx context.Context) (struct{}, error) {
 		return struct{}{}, fn(ctx, n.cfg.Store.Redis())
 	})
 	if err != nil && ctx.Err() == nil && !errors.Is(err, redis.Nil) {
-		n.Count(err)
+		n.Breaker.Count(err)
 	}
 	return n.cfg.Store.Explain(err)
 }
 
 // Done is closed when the Node is.
-func (n *Node) Done() <-chan struct{} { return n.Life.Done() }
+func (n *Node) Done() <-chan struct{} { return n.State.Life.Done() }
 
 // Namespace returns the namespace.
 func (n *Node) Namespace() string { return n.cfg.Namespace }
@@ -162,23 +162,23 @@ func (n *Node) Sealer() *envelope.Sealer { return n.cfg.Sealer }
 
 // SyncAge returns the time since the last sync, or since the Node started.
 func (n *Node) SyncAge() time.Duration {
-	return max(n.Clock.Now().Sub(max(n.View().SyncedAt, n.started)), 0)
+	return max(n.State.Clock.Now().Sub(max(n.State.View().SyncedAt, n.started)), 0)
 }
 
 // Outage returns why the last probe failed, or nil.
-func (n *Node) Outage() error { return n.View().Failure }
+func (n *Node) Outage() error { return n.State.View().Failure }
 
 // BeginOutage makes a Node without Redis behave as one whose Redis has gone.
 func (n *Node) BeginOutage() {
-	n.Update(func(v *view.View) {
-		v.SyncedAt, v.Failure = min(v.SyncedAt, n.Clock.Now()), errors.New("simulated Redis outage")
+	n.State.Update(func(v *view.View) {
+		v.SyncedAt, v.Failure = min(v.SyncedAt, n.State.Clock.Now()), errors.New("simulated Redis outage")
 	})
 }
 
 // EndOutage undoes BeginOutage.
 func (n *Node) EndOutage() {
-	n.Update(func(v *view.View) { v.SyncedAt, v.Failure = clock.Never, nil })
-	_ = n.Publisher.Retry(n.Life) // cannot fail without Redis
+	n.State.Update(func(v *view.View) { v.SyncedAt, v.Failure = clock.Never, nil })
+	_ = n.Publisher.Retry(n.State.Life) // cannot fail without Redis
 }
 
 // Shared returns the Node's one value for key, which create makes on first use.
@@ -190,15 +190,3 @@ func Shared[K comparable, T any](n *Node, key K, create func() T) T {
 	}
 	return value.(T)
 }
-
-// Handle is embedded in larder.Client. It lets Larder's other packages reach the
-// Node while users see nothing of it.
-type Handle struct{ n *Node }
-
-// NewHandle returns a Handle for n.
-func NewHandle(n *Node) Handle { return Handle{n} }
-
-func (h Handle) node() *Node { return h.n }
-
-// Of returns the Node of a *larder.Client.
-func Of(client interface{ node() *Node }) *Node { return client.node() }

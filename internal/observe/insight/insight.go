@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 )
 
 // Tracker is a snapshot of one followed database, as this process sees it.
@@ -56,10 +56,10 @@ type Board struct {
 	Journals Reporters[Journal]
 }
 
-// Of returns the Node's Board.
-func Of(n *node.Node) *Board {
+// Of returns a Client's Board.
+func Of(core addon.Core) *Board {
 	type key struct{}
-	return node.Shared(n, key{}, func() *Board { return new(Board) })
+	return addon.Shared(core, key{}, func() *Board { return new(Board) })
 }
 
 // Reporters is a set of named functions that take snapshots. It is safe for

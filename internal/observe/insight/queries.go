@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 )
 
 // MaxQueries is how many queries a QueryTable lists. A new one replaces the least run.
@@ -81,9 +81,9 @@ type QueryTable struct {
 
 type sharedKey struct{}
 
-// QueriesOf returns the QueryTable of a Client's node.
-func QueriesOf(n *node.Node) *QueryTable {
-	return node.Shared(n, sharedKey{}, func() *QueryTable {
+// QueriesOf returns the QueryTable of a Client.
+func QueriesOf(core addon.Core) *QueryTable {
+	return addon.Shared(core, sharedKey{}, func() *QueryTable {
 		return &QueryTable{queries: map[key]*record{}, groups: map[key]*group{}}
 	})
 }

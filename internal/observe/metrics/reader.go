@@ -13,7 +13,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/writebehind"
 )
@@ -85,8 +84,8 @@ func (r *Reader) Read(ctx context.Context) []Sample {
 		samples = hitTable.read(samples, c.RedisHits, r.Namespace, c.Name, "redis")
 		samples = cacheTable.read(samples, c, r.Namespace, c.Name)
 	}
-	samples = queryTable.read(samples, insight.QueriesOf(node.Of(r.client)).Totals(), r.Namespace)
-	board := insight.Of(node.Of(r.client))
+	samples = queryTable.read(samples, insight.QueriesOf(addon.Of(r.client)).Totals(), r.Namespace)
+	board := insight.Of(addon.Of(r.client))
 	for _, t := range board.Trackers.Read() {
 		samples = trackerTable.read(samples, t, r.Namespace, t.Name)
 	}

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -89,11 +89,11 @@ func busyMonitor(t *testing.T) *Monitor {
 
 // trackSomeQueries reports what a tracker would.
 func trackSomeQueries(m *Monitor) {
-	n := node.Of(m.client)
-	insight.Of(n).Trackers.Add("main", func() insight.Tracker {
+	core := addon.Of(m.client)
+	insight.Of(core).Trackers.Add("main", func() insight.Tracker {
 		return insight.Tracker{Name: "main", Leading: true, Lag: 80 * time.Millisecond, CommitLag: time.Second, Changes: 912}
 	})
-	table := insight.QueriesOf(n)
+	table := insight.QueriesOf(core)
 	run := func(times int, sql, reason string, uses ...*insight.Use) {
 		for range times {
 			table.Add(insight.Run{Source: "main", Cache: "product", SQL: sql, Uses: uses, Reason: reason})

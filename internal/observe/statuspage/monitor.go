@@ -10,7 +10,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
@@ -42,8 +41,8 @@ type sample struct {
 }
 
 func (m *Monitor) sampleAt(at time.Time) sample {
-	n := node.Of(m.client)
-	return sample{at, m.client.Stats(), insight.Of(n).Trackers.Read(), insight.Of(n).Journals.Read(), insight.QueriesOf(n).Totals()}
+	core := addon.Of(m.client)
+	return sample{at, m.client.Stats(), insight.Of(core).Trackers.Read(), insight.Of(core).Journals.Read(), insight.QueriesOf(core).Totals()}
 }
 
 // New returns a Monitor, which samples the client's statistics until the client

@@ -14,7 +14,6 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
-	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/observe/insight"
 )
 
@@ -46,7 +45,7 @@ type status struct {
 func (m *Monitor) status() status {
 	core, now := addon.Of(m.client), m.sampleAt(time.Now())
 	d := diagnosis{now: now, before: m.sampleBefore(now.at.Add(-lately)), maxLag: core.Health().MaxLag, redis: redisStateOf(core)}
-	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(node.Of(m.client)).Queries()}
+	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(addon.Of(m.client)).Queries()}
 }
 
 // StatusPage returns the page, which answers in HTML or JSON.

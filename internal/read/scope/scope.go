@@ -78,7 +78,7 @@ type Scope struct {
 
 // New returns the Scope of a Call that begins now, for a cache with this Bound.
 func New(call *Call, bound *view.Bound) *Scope {
-	return &Scope{Call: call, origin: NewOrigin(call.Node.Clock.Now(), bound)}
+	return &Scope{Call: call, origin: NewOrigin(call.Node.State.Clock.Now(), bound)}
 }
 
 // Run calls the user's code, and then what OnFinish was given. Every loader has it
@@ -235,7 +235,7 @@ func (s *Scope) Room() (n int) {
 func (s *Scope) RestOn(src *source.Source) {
 	if bound := src.Bound(s.Node.State); bound != nil {
 		s.Depend(src.All())
-		s.Change(func(o *Origin) { o.Bound = s.Node.Merge(o.Bound, bound) })
+		s.Change(func(o *Origin) { o.Bound = s.Node.State.Merge(o.Bound, bound) })
 	}
 }
 
@@ -258,7 +258,7 @@ func (s *Scope) Inherit(inner entry.Lineage) {
 }
 
 func (o *Origin) inherit(n *node.Node, inner *entry.Lineage) {
-	o.Deadlines, o.Bound = o.CappedBy(inner.Deadlines), n.Merge(o.Bound, inner.Bound)
+	o.Deadlines, o.Bound = o.CappedBy(inner.Deadlines), n.State.Merge(o.Bound, inner.Bound)
 	o.Since, o.Committed = min(o.Since, inner.Since), min(o.Committed, inner.Committed)
 	o.Transient = o.Transient || inner.Transient
 }

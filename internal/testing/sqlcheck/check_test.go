@@ -19,7 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
-	"github.com/larder-cache/larder/internal/coherence/node"
+	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
 	"github.com/larder-cache/larder/internal/testing/testserver"
@@ -63,7 +63,7 @@ func TestCachedResultsEqualTheDatabases(t *testing.T) {
 					}
 					w.compare(w.apply(w.write()))
 				}
-				total.unstored.Add(insight.QueriesOf(node.Of(w.client)).Totals().NotStored)
+				total.unstored.Add(insight.QueriesOf(addon.Of(w.client)).Totals().NotStored)
 			})
 		}
 	})
