@@ -23,14 +23,14 @@ func track(t *testing.T, client *larder.Client, db *source) tracking {
 }
 
 func trackWith(t *testing.T, client *larder.Client, db *source, opts options) tracking {
-	src, err := larder.NodeOf(client).Sources.Track("db", time.Hour)
+	src, err := larder.NodeOf(client).Sources.Track(origin.Tracking{Name: "db", CommitLag: time.Hour})
 	must(t, err)
 	p := tracking{src, client, newCache(t, client, "item", func(ctx context.Context, key string) (int, error) {
 		scope.From(ctx).RestOn(src)
 		scope.From(ctx).Depend(src.Ref("rows", key))
 		return db.load(ctx, key)
 	}, opts)}
-	src.Listening(true)
+	src.StartListening()
 	p.advance(t)
 	p.heard()
 	return p
@@ -47,7 +47,7 @@ func (p tracking) advance(t *testing.T) {
 	})
 }
 
-func (p tracking) heard() { p.HeardUntil(larder.NodeOf(p.client).State.Clock.Now()) }
+func (p tracking) heard() { p.Lease(larder.NodeOf(p.client).State.Clock.Now(), time.Hour) }
 
 func TestAnEntryStoredWithoutTheTrackerIsNotTrusted(t *testing.T) {
 	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
@@ -108,6 +108,19 @@ func TestStatsSayWhatKeepsACachesEntriesRight(t *testing.T) {
 	} {
 		wantGet(t, cache, "k", 1)
 		wantEqual(t, "KeptRightBy", cache.Stats().KeptRightBy, want)
+	}
+}
+
+func TestWithoutALeaseNoTrackedEntryIsServedHoweverNew(t *testing.T) {
+	server, db := testserver.StartRedis(t), newSource(map[string]int{"k": 1})
+	p := track(t, open(t, server.URL(), calm), db)
+	wantGet(t, p.cache, "k", 1)
+	wantFrom(t, p.cache, "k", 1, larder.FromLocal)
+	p.StartListening()
+	p.advance(t)
+	for n := range 3 { // no writer waits for this process, so neither tier may answer
+		db.set("k", n)
+		wantFrom(t, p.cache, "k", n, larder.FromLoader)
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 )
 
 // Attach makes connections opened from config report to the Tracker: what a
-// loader reads becomes its entry's dependencies, and a commit returns once this
-// process has seen it. Call it before connecting, and after setting any Tracer or
+// loader reads becomes its entry's dependencies, and once a commit has returned, no
+// process serves what it changed. Call it before connecting, and after setting any Tracer or
 // BuildFrontend of your own, which are kept.
 //
 // SQL counts as a loader's if it has the loader's context, or is sent by the loader's

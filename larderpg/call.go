@@ -14,7 +14,7 @@ import (
 
 // A call is one Query, Exec, SendBatch or CopyFrom on an attached connection. Before
 // pgx sends it, each of its statements is observed: a loader's is tracked, and what
-// any may write is noted. After it, a commit of a write waits for the follower.
+// any may write is noted. After it, a commit of a write waits for the fleet.
 type call struct {
 	tracer  *tracer
 	session *session // nil if the connection is closed or busy, so that pgx will refuse the call
@@ -107,10 +107,13 @@ func (c *call) observe(ctx context.Context, q *query) {
 	s := c.session
 	st := c.tracer.statements.get(q.sql)
 	does := st.effect
+	// No SQL of Larder's may come before a SET TRANSACTION in the same call.
+	mayAsk := !c.sets && (!st.kind.Several || !st.kind.Sets)
 	if st.kind.Plannable && !does.has(writes) {
-		// No SQL of Larder's may come before a SET TRANSACTION in the same call.
-		mayAsk := !c.sets && (!st.kind.Several || !st.kind.Sets)
 		does |= c.tracer.hiddenEffects(ctx, s, st, mayAsk)
+	}
+	if does.has(writes) {
+		c.tracer.noteWrite(ctx, s, st, mayAsk)
 	}
 	if c.load != nil && (st.kind.Reads || st.kind.Writes) {
 		c.track(ctx, q)
@@ -208,19 +211,19 @@ func (c *call) end(ctx context.Context, tag pgconn.CommandTag, err error) {
 		c.tracer.refuseLoad(c.load, "(a statement that is not tracked)", failure(c.failure))
 	}
 	if s != nil {
-		c.awaitCommit(ctx, tag, err)
+		c.awaitCommit(tag, err)
 	}
 }
 
-// awaitCommit waits for the follower if the call may have committed a write.
-func (c *call) awaitCommit(ctx context.Context, tag pgconn.CommandTag, err error) {
+// awaitCommit waits for the fleet if the call may have committed a write that changes an entry.
+func (c *call) awaitCommit(tag pgconn.CommandTag, err error) {
 	s, pg := c.session, c.session.conn.PgConn()
 	if !s.tx.effects.has(writes) || s.inTransaction() && !c.commits && !pg.IsBusy() {
 		return
 	}
 	tx := s.tx
 	if !s.inTransaction() && !pg.IsBusy() {
-		s.tx.effects, s.tx.defined = 0, false
+		s.tx.effects, s.tx.defined, s.tx.written = 0, false, written{}
 	}
 	if c.batch {
 		err = nil // part of a batch that failed may have committed
@@ -236,5 +239,7 @@ func (c *call) awaitCommit(ctx context.Context, tag pgconn.CommandTag, err error
 	if tx.defined {
 		c.tracer.ownChanges.Add(1)
 	}
-	c.tracer.follower.Wrote(ctx, tx.effects.has(defines))
+	if c.tracer.mayChangeEntries(&tx) {
+		c.tracer.follower.Wrote(tx.effects.has(defines))
+	}
 }

@@ -25,14 +25,12 @@ type Config struct {
 	// reliably only if it is at least the Client's MaxLag.
 	CommitLag time.Duration
 
-	// NoWriteWait lets a commit on an attached connection return without waiting until
-	// this process has applied it. The process may then serve the older value for up
-	// to CommitLag, as others may.
+	// NoWriteWait lets a commit on an attached connection return without waiting for
+	// the fleet. Any process may then serve the older value for up to CommitLag.
 	NoWriteWait bool
 
-	// RequireRedis stops serving tracked local entries while Redis is unreachable, as
-	// for any other entry. By default they stay in use, kept right through PostgreSQL,
-	// and a call to Invalidate in another process reaches them only when Redis is back.
+	// RequireRedis stops serving tracked entries while Redis is unreachable, even in
+	// the caches that set [larder.Options.OutliveRedis].
 	RequireRedis bool
 }
 

@@ -35,7 +35,7 @@ func (t *tracer) keepOut(load *scope.Scope, reason error) {
 	if _, ok := errors.AsType[private](reason); ok {
 		load.Private()
 	}
-	load.ReadUnfollowed(t.source)
+	load.ReadUnfollowed()
 }
 
 // refuse keeps the loader's result from being stored. The last reason given is the one reported.

@@ -46,9 +46,10 @@ type transaction struct {
 	began      clock.Time // 0 if it is not known
 	generation *generation
 	effects    effect // what its statements may have done
-	defined    bool   // one of them is DDL, by its text
-	snapshot   bool   // later statements see no later commits
-	set        bool   // its end may change the identity again
+	written    written
+	defined    bool // one of them is DDL, by its text
+	snapshot   bool // later statements see no later commits
+	set        bool // its end may change the identity again
 }
 
 func (t *tracer) session(conn *pgx.Conn) *session {

@@ -17,7 +17,8 @@ const (
 type statement struct {
 	kind     pgtext.Statement
 	effect   effect
-	mentions []string // of a query; see pgtext.Tokens.Mentions
+	mentions []string // of a query or a write; see pgtext.Tokens.Mentions
+	targets  []string // see pgtext.Tokens.Targets
 
 	masked  func() string // without its values, if the server accepts it
 	outline func() string // without its values in any case
@@ -31,12 +32,12 @@ func newStatements() *statements {
 	return &statements{texts: memo[string, *statement]{limit: statementBytes, weigh: weigh}}
 }
 
-// plainWrite stands for the many texts that need no closer look outside loaders.
-var plainWrite = &statement{kind: pgtext.Statement{Writes: true}, effect: writes}
+// longWrite stands for the texts, such as bulk INSERTs, that cost more to read than to wait for.
+var longWrite = &statement{kind: pgtext.Statement{Writes: true}, effect: writes}
 
 func (c *statements) get(sql string) *statement {
-	if pgtext.IsPlainWrite(sql) {
-		return plainWrite
+	if len(sql) > pgplan.MaxText && pgtext.IsPlainWrite(sql) {
+		return longWrite
 	}
 	return c.classify(sql)
 }
@@ -52,8 +53,9 @@ func (c *statements) classify(sql string) *statement {
 		outline: sync.OnceValue(func() string { return shorten(pgtext.Outline(sql)) }),
 	}
 	st.effect = effectOfText(st.kind)
-	if st.kind.Plannable {
-		st.mentions = pgtext.Split(sql).Mentions()
+	if st.kind.Plannable || st.kind.Writes {
+		tokens := pgtext.Split(sql)
+		st.mentions, st.targets = tokens.Mentions(), tokens.Targets()
 	}
 	if len(sql) <= pgplan.MaxText {
 		c.texts.set(sql, st)

@@ -23,16 +23,18 @@ import (
 // on the same connection, so that it needs no other from the pool, and has the
 // statement's role and settings.
 type tracer struct {
-	core      addon.Core
-	follower  *pgfollow.Follower
-	source    *source.Source
-	name      string
-	commitLag time.Duration
-	key       string // of a connection's session, in its CustomData
+	core        addon.Core
+	follower    *pgfollow.Follower
+	source      *source.Source
+	name        string
+	commitLag   time.Duration
+	noWriteWait bool
+	key         string // of a connection's session, in its CustomData
 
 	statements *statements
 	plans      *plans
 	effects    *memo[server, *effects]
+	reaches    *memo[reachKey, *reach]
 	primary    *primary
 	positions  positions
 	stats      *insight.QueryTable
@@ -44,8 +46,8 @@ type tracer struct {
 
 func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, stats *insight.QueryTable) *tracer {
 	t := &tracer{
-		core: core, follower: f, source: f.Source(), name: config.Name, commitLag: config.CommitLag,
-		statements: newStatements(), plans: newPlans(), effects: newEffectsMemo(),
+		core: core, follower: f, source: f.Source(), name: config.Name, commitLag: config.CommitLag, noWriteWait: config.NoWriteWait,
+		statements: newStatements(), plans: newPlans(), effects: newEffectsMemo(), reaches: newReachMemo(),
 		primary: newPrimary(config.Conn.Copy()), stats: stats,
 	}
 	t.key = fmt.Sprintf("larder %p", t)

@@ -11,24 +11,22 @@ import (
 )
 
 // A load reads a table that is not followed, something happens, and a second read joins that load.
-func TestAResultThatIsNotFollowedAnswersALaterReadOnlyWithinThePromises(t *testing.T) {
+func TestAResultThatIsNotFollowedAnswersNoLaterRead(t *testing.T) {
 	const update, shortLag = "UPDATE late SET n = 2", 500 * time.Millisecond
 	for name, c := range map[string]struct {
 		commitLag time.Duration
 		meanwhile func(*shop)
-		want      string
 	}{
-		"nothing": {time.Minute, func(*shop) {}, "[[1]] first"},
 		"an own write": {time.Minute, func(s *shop) {
 			_, err := s.pool.Exec(s.tb.Context(), update)
 			noError(s.tb, err)
-		}, "[[2]]"},
-		"a commit and Sync": {time.Minute, func(s *shop) { s.write(update) }, "[[2]]"},
+		}},
+		"a commit and Sync": {time.Minute, func(s *shop) { s.write(update) }},
 		"a commit and CommitLag": {shortLag, func(s *shop) {
 			_, err := s.other.Exec(s.tb.Context(), update)
 			noError(s.tb, err)
 			time.Sleep(shortLag)
-		}, "[[2]]"},
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShopWith(t, postgres.NewDatabase(t), "", larderpg.Config{CommitLag: c.commitLag})
@@ -47,8 +45,8 @@ func TestAResultThatIsNotFollowedAnswersALaterReadOnlyWithinThePromises(t *testi
 			<-read
 			c.meanwhile(s)
 			got, err := s.cache.GetWith(testserver.Watched(t.Context(), func() { close(joined) }), "n", load)
-			if got != c.want || err != nil {
-				t.Errorf("got %s, %v; want %s", got, err, c.want)
+			if got != "[[2]]" || err != nil {
+				t.Errorf("got %s, %v", got, err)
 			}
 		})
 	}

@@ -77,6 +77,7 @@ func (e *refExplainer) explain(ctx context.Context, text string) string {
 // sourceName takes a name from store.Head.Watermarks.
 func sourceName(source string) string {
 	if name, tracked := strings.CutPrefix(source, "@"); tracked {
+		name, _, _ = strings.Cut(name, "+") // its format
 		return "the database " + name
 	}
 	return strings.TrimSpace("the " + strings.Replace(source, "/", " ", 1))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
+	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
@@ -20,10 +21,12 @@ func TestInspectAndWatchSayWhatTrackedRefsMean(t *testing.T) {
 	a, url, ctx := startShopApp(t, testserver.StartRedis(t).URL(), larder.Config{}), postgres.NewDatabase(t), t.Context()
 	postgres.Get(t).Psql(t, url, "CREATE TABLE stock (id int)")
 	oid := strings.TrimSpace(postgres.Get(t).Psql(t, url, "SELECT 'stock'::regclass::oid"))
-	src, err := addon.Of(a.client).Sources().Track("main", time.Hour)
+	src, err := addon.Of(a.client).Sources().Track(source.Tracking{Name: "main", CommitLag: time.Hour})
 	if err != nil {
 		t.Fatal(err)
 	}
+	src.StartListening()
+	src.Lease(addon.Of(a.client).Now(), time.Hour)
 	row := src.Ref("t"+oid+".shape", "values")
 	stock, err := larder.New(a.client, "stock", func(ctx context.Context, _ int) (int, error) {
 		scope.From(ctx).RestOn(src)

@@ -41,9 +41,8 @@ type Source struct {
 	name  string      // as Views and the log's metadata know it
 	bound *view.Bound // set if it is tracked
 
-	commitLag time.Duration // if it is tracked
-	patience  time.Duration // if it is tracked: how long it waits for one answer of Redis
-	silent    atomic.Bool   // Redis has outlasted that, and has not answered Now since
+	patience time.Duration // if it is tracked: how long it waits for one answer of Redis
+	silent   atomic.Bool   // Redis has outlasted that, and has not answered Now since
 
 	mu    sync.Mutex // protects stops
 	stops []func()   // one for each OnRefs

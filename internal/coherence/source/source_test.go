@@ -19,7 +19,7 @@ func TestAClosedSourceIsNotToldOfItsSuccessorsRefs(t *testing.T) {
 	set := &Set{State: view.New(t.Context(), time.Second, 8, slog.New(slog.DiscardHandler))}
 	var told []string
 	open := func(as string) *Source {
-		s, err := set.Track("shop", time.Second)
+		s, err := set.Track(Tracking{Name: "shop", CommitLag: time.Second})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -42,7 +42,7 @@ func TestATrackedSourceLeavesASilentRedisAloneUntilItAnswers(t *testing.T) {
 		Store: store.New(store.Config{Primary: rdb, Namespace: "n", Timeout: time.Millisecond}),
 	}
 	set.State.Update(func(v *view.View) { v.Failure = nil })
-	s, err := set.Track("shop", 400*time.Millisecond)
+	s, err := set.Track(Tracking{Name: "shop", CommitLag: time.Second, Patience: 100 * time.Millisecond})
 	if err != nil {
 		t.Fatal(err)
 	}

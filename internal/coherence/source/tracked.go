@@ -13,28 +13,45 @@ import (
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
+// Tracking describes a tracked source.
+type Tracking struct {
+	Name string
+
+	// Format is the version of what the source's processes say to each other. Those
+	// of another cannot hear this one's changes, so they have a source of their own.
+	Format int
+
+	CommitLag time.Duration
+	Patience  time.Duration // for one answer of Redis; it is Config.Timeout at least
+	NeedsLog  bool          // no entry that rests on it outlives Redis
+}
+
 // Track opens a source whose changes reach entries without any call of Invalidate.
 //
 // What was loaded before has none of its dependencies. So the local entries are
 // dropped, and caches keep their entries in Redis under another version.
-func (s *Set) Track(name string, commitLag time.Duration) (_ *Source, err error) {
-	if err := ref.CheckName(name); err != nil {
+func (s *Set) Track(t Tracking) (_ *Source, err error) {
+	if err := ref.CheckName(t.Name); err != nil {
 		return nil, fmt.Errorf("the name %w", err)
 	}
-	src := &Source{set: s, name: ref.Tracked(name), commitLag: commitLag, bound: s.State.RestingOn(ref.Tracked(name))}
+	name := ref.Tracked(t.Name, t.Format)
+	src := &Source{set: s, name: name, bound: s.State.RestingOn(name)}
+	if t.NeedsLog {
+		src.bound = s.State.Manual(src.bound)
+	}
 	if s.Store != nil {
-		src.patience = max(commitLag/4, s.Store.Timeout())
+		src.patience = max(t.Patience, s.Store.Timeout())
 	}
 	src.change(func(v *view.View, known *view.Source) {
 		switch {
 		case v.Closed:
 			err = view.ErrClosed
 		case known.Lag != 0:
-			err = fmt.Errorf("the client already tracks a database named %q", name)
+			err = fmt.Errorf("the client already tracks a database named %q", t.Name)
 		default:
 			names := append(strings.Fields(v.Tracking), name)
 			slices.Sort(names)
-			v.Tracking, *known = strings.Join(slices.Compact(names), " "), view.Source{Lag: commitLag, Logged: known.Logged}
+			v.Tracking, *known = strings.Join(slices.Compact(names), " "), view.Source{Lag: t.CommitLag, Logged: known.Logged}
 			s.State.Drop(v, ref.Everything)
 		}
 	})
@@ -79,16 +96,6 @@ func (s *Source) Ref(group, detail string) string {
 // All returns the Ref of every entry that rests on the source.
 func (s *Source) All() string { return ref.All(s.name) }
 
-// Unfollowed returns what stands in for the dependencies of a result whose changes
-// will not be heard: a Ref that EndUnfollowed ends, and how long the result is good.
-func (s *Source) Unfollowed() (string, time.Duration) { return s.Ref("unfollowed", ""), s.commitLag }
-
-// EndUnfollowed is for when this process must see every commit so far.
-func (s *Source) EndUnfollowed() {
-	text, _ := s.Unfollowed()
-	s.set.State.Update(func(v *view.View) { s.set.State.Drop(v, text) })
-}
-
 // Publish appends refs, which came from Ref and All, to the log, and applies them here.
 func (s *Source) Publish(ctx context.Context, refs []string) (last Position, err error) {
 	for len(refs) > 0 {
@@ -122,39 +129,37 @@ func (s *Source) Hear(refs []string, at Position) {
 	})
 }
 
-// Listening says whether, from now on, Hear gets every batch with no gap.
-func (s *Source) Listening(gapless bool) {
+// StartListening says that, from now on, Hear gets every batch with no gap. Batches
+// before that may have been missed, so it gives up the lease.
+func (s *Source) StartListening() {
 	s.change(func(v *view.View, known *view.Source) {
 		if known.Heard < known.Survived {
 			s.set.State.Drop(v, s.All())
 		}
-		if known.Listening, known.Survived = 0, 0; gapless {
-			// An earlier commit may not be in the log yet, and will never be heard.
-			known.Listening = s.set.State.Clock.Now()
-			known.OffLog = known.Listening
-		}
+		known.Leased, known.Survived = 0, 0
+		known.Listening = s.set.State.Clock.Now()
+		known.OffLog = known.Listening // an earlier commit may not be in the log yet, and will never be heard
 	})
 }
 
-// HeardUntil says that every commit before t has been given to Hear, if it came
-// after listening began. Unless the log covers the time before that, the source's
-// local entries are dropped.
-func (s *Source) HeardUntil(t clock.Time) {
+// Lease lets the source's entries be served for a while from t. Every commit before t
+// must have been given to Hear, if it came after listening began. Unless the log covers
+// the time before that, the source's local entries are dropped.
+func (s *Source) Lease(t clock.Time, length time.Duration) {
 	s.change(func(v *view.View, known *view.Source) {
-		if known.Listening == 0 || t < known.Listening {
+		if known.Listening == 0 || t < known.Listening || known.Lag == 0 {
 			return
 		}
 		if known.Watermark() < known.Listening {
 			s.set.State.Drop(v, s.All())
 		}
-		known.Heard = max(known.Heard, t)
+		known.Heard, known.Leased = max(known.Heard, t), max(known.Leased, t.Add(length))
 	})
 }
 
-// Distrust stops the serving of entries loaded before now, until a watermark has
-// passed this moment.
-func (s *Source) Distrust() {
-	s.change(func(_ *view.View, known *view.Source) { known.Distrusted = s.set.State.Clock.Now() + 1 })
+// Leased reports whether the source's entries may be served now.
+func (s *Source) Leased() bool {
+	return s.set.State.Clock.Now() <= s.set.State.View().Sources[s.name].Leased
 }
 
 // OnRefs has fn told of the source's Refs just before they take effect, and of All

@@ -41,36 +41,34 @@ const (
 func (b *Bound) Until() clock.Time { return clock.Time(b.until.Load()) }
 
 // Admits is the serving rule. A value that no mark covers may answer a read that
-// started at start if the marks, or else the value itself, are recent enough.
+// started at start if the marks, or else the value itself, are recent enough. For a
+// tracked source only a lease will do, however recent the value: without one, writers
+// do not wait for this process.
 func (b *Bound) Admits(start clock.Time, v *View, since, committed clock.Time) bool {
 	return start <= b.deadline(v, since, committed)
 }
 
 func (b *Bound) deadline(v *View, since, committed clock.Time) clock.Time {
-	byLog, direct := max(v.SyncedAt, since).Add(b.maxLag), clock.Time(0)
-	if b.TrackedOnly() {
-		direct = clock.Never
+	deadline := clock.Never
+	if !b.TrackedOnly() {
+		deadline = max(v.SyncedAt, since).Add(b.maxLag)
 	}
 	for _, r := range b.sources {
-		s := v.Sources[r.source]
-		lag, known := r.lag+s.Lag, max(s.Watermark(), committed)
-		if lag == 0 || known < s.Distrusted {
-			return 0
+		if s := v.Sources[r.source]; r.lag == 0 {
+			deadline = min(deadline, s.Leased)
+		} else {
+			deadline = min(deadline, max(s.Watermark(), committed).Add(r.lag))
 		}
-		if byLog = min(byLog, known.Add(lag)); s.Heard < s.Distrusted {
-			direct = 0
-		}
-		direct = min(direct, s.Heard.Add(lag))
 	}
-	return max(byLog, direct)
+	return deadline
 }
 
-// LogSuffices reports whether the log holds enough of the sources' changes for an
-// entry in Redis to be judged by it at now.
+// LogSuffices reports whether the marks hold enough of the sources' changes for an
+// entry in Redis to be judged by them at now.
 func (b *Bound) LogSuffices(now clock.Time, v *View) bool {
 	for _, r := range b.sources {
 		s := v.Sources[r.source]
-		if lag := r.lag + s.Lag; lag == 0 || now > s.Logged.Add(lag) || s.Logged < max(s.OffLog, s.Distrusted) {
+		if r.lag == 0 && now > s.Leased || now > s.Logged.Add(r.lag+s.Lag) || s.Logged < s.OffLog {
 			return false
 		}
 	}

@@ -16,10 +16,13 @@ type Source struct {
 	// applied. Every commit before Heard has reached it directly.
 	Logged, Heard clock.Time
 
-	Listening  clock.Time // since when it hears every change directly; 0 if it does not
-	OffLog     clock.Time // the log may lack changes that the process knew of by then
-	Distrusted clock.Time // the process knows of a commit by then that it has not applied
-	Survived   clock.Time // when local entries outlived an epoch, whose last records the log lacks
+	// Leased is the latest start of a read that a tracked source's entries may answer.
+	// Until then, writers wait for this process.
+	Leased clock.Time
+
+	Listening clock.Time // since when it hears every change directly; 0 if it does not
+	OffLog    clock.Time // the log may lack changes that the process knew of by then
+	Survived  clock.Time // when local entries outlived an epoch, whose last records the log lacks
 }
 
 // Watermark returns a time by which every commit has a mark.

@@ -28,17 +28,15 @@ func TestTheServingRule(t *testing.T) {
 		source                 Source
 		since, committed, last int
 	}{
-		"from the last probe":           {bound: plain, last: 101},
-		"from a later load":             {bound: plain, since: 110, last: 111},
-		"an outbox that keeps up":       {bound: relayed, source: Source{Logged: second(99)}, last: 101},
-		"an outbox that is behind":      {bound: relayed, source: Source{Logged: second(90)}, last: 95},
-		"a load after the watermark":    {bound: relayed, source: Source{Logged: second(90)}, committed: 93, last: 98},
-		"heard directly":                {bound: tracked, source: Source{Lag: lag, Heard: second(200)}, last: 205},
-		"heard, but also manual":        {bound: s.Manual(tracked), source: Source{Lag: lag, Heard: second(200)}, last: 101},
-		"tracked through the log":       {bound: tracked, source: Source{Lag: lag, Logged: second(200)}, last: 101},
-		"no longer tracked":             {bound: tracked, source: Source{Logged: second(200)}},
-		"distrusted":                    {bound: tracked, source: Source{Lag: lag, Heard: second(200), Distrusted: second(201)}},
-		"a log that lacks an old epoch": {bound: tracked, source: Source{Lag: lag, Logged: second(99), Heard: second(90), Survived: second(91)}, last: 95},
+		"from the last probe":        {bound: plain, last: 101},
+		"from a later load":          {bound: plain, since: 110, last: 111},
+		"an outbox that keeps up":    {bound: relayed, source: Source{Logged: second(99)}, last: 101},
+		"an outbox that is behind":   {bound: relayed, source: Source{Logged: second(90)}, last: 95},
+		"a load after the watermark": {bound: relayed, source: Source{Logged: second(90)}, committed: 93, last: 98},
+		"under a lease":              {bound: tracked, source: Source{Lag: lag, Leased: second(205)}, last: 205},
+		"leased, but also manual":    {bound: s.Manual(tracked), source: Source{Lag: lag, Leased: second(205)}, last: 101},
+		"a lease that has run out":   {bound: tracked, source: Source{Lag: lag, Logged: second(200), Leased: second(90)}, since: 200, committed: 200, last: 90},
+		"no longer tracked":          {bound: tracked, source: Source{Logged: second(200)}},
 	} {
 		v := &View{SyncedAt: second(100), Sources: map[string]Source{shop: c.source, outbox: c.source}}
 		admits := func(start clock.Time) bool { return c.bound.Admits(start, v, second(c.since), second(c.committed)) }

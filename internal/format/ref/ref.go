@@ -6,15 +6,16 @@
 //
 // Larder writes four more kinds, which Check refuses.
 //
-//	@shop/t16384  something that a tracked database's rows belong to
-//	*@shop        all that rests on that database
-//	*~0-5460      Cluster slots in which deletes may have been lost
-//	*=maxlag:900  a term of an entry's bound; never invalidated
+//	@shop+2/t16384  something that a tracked database's rows belong to
+//	*@shop+2        all that rests on that database
+//	*~0-5460        Cluster slots in which deletes may have been lost
+//	*=maxlag:900    a term of an entry's bound; never invalidated
 package ref
 
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -59,7 +60,7 @@ func IsTag(text string) bool { return strings.HasPrefix(text, "#") }
 func IsClear(text string) bool { return strings.HasPrefix(text, "*") }
 
 // Tracked returns the name of a tracked source, which starts its Refs.
-func Tracked(name string) string { return "@" + name }
+func Tracked(name string, format int) string { return "@" + name + "+" + strconv.Itoa(format) }
 
 // All returns the Ref of all that rests on a tracked source.
 func All(source string) string { return "*" + source }

@@ -22,6 +22,7 @@ const (
 	cast          kind = "cast"
 	operatorClass kind = "operator class"
 	role          kind = "role"
+	writePath     kind = "write path" // all of them are one object
 )
 
 type objectID struct {
@@ -141,6 +142,7 @@ func compare(before, after reading) Change {
 // spoil notes that what was worked out with an object may no longer be right.
 func (c *comparison) spoil(id objectID, o object) {
 	switch {
+	case id.kind == writePath:
 	case id.kind == relation && !o.isType:
 		c.relations[id.oid] = true
 	case id.kind == function && id.oid >= firstUserOID && !o.attached && !o.implied:
@@ -205,6 +207,7 @@ func covers(roles, some []uint32) bool {
 
 func (c *comparison) created(id objectID, now object) {
 	switch {
+	case id.kind == writePath:
 	case id.oid < firstUserOID: // the server's own are listed only once they have been altered
 		c.all = true
 	case id.kind == cast || id.kind == operatorClass:

@@ -33,6 +33,14 @@ const relationParts = `
 	    UNION ALL SELECT prrelid, xmin::text FROM (` + publishedSQL + `) p) part (oid, version)
 	 WHERE oid IN (` + ownRelationsSQL + `)`
 
+// writePathParts say where else a write to a table can lead: by a trigger, a foreign key or a
+// function in a check. They change no result, but processes remember what follows from them.
+const writePathParts = `
+	SELECT 'write path', 0, version FROM (
+	    SELECT tgrelid, xmin::text FROM pg_trigger
+	    UNION ALL SELECT conrelid, xmin::text FROM pg_constraint WHERE contype = 'c') part (oid, version)
+	 WHERE oid IN (` + ownRelationsSQL + `)`
+
 // schemaUsers gives the roles that may use the schema n; only 0 if every role may.
 const schemaUsers = `(
 	SELECT CASE WHEN bool_or(grantee = 0) THEN '{0}' ELSE array_agg(DISTINCT grantee ORDER BY grantee) END
@@ -81,7 +89,7 @@ const otherPublicationParts = `
 	UNION ALL SELECT 'publication', prpubid, xmin::text FROM pg_publication_rel
 	UNION ALL SELECT 'publication', pnpubid, xmin::text FROM pg_publication_namespace`
 
-const objectParts = relationParts + " UNION ALL " + definitionParts + " UNION ALL " + roleParts
+const objectParts = relationParts + " UNION ALL " + writePathParts + " UNION ALL " + definitionParts + " UNION ALL " + roleParts
 
 const partsHash = "(sum(hashtextextended(kind || version, oid::int8)) % 9223372036854775807)::int8"
 

@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -13,72 +11,84 @@ import (
 	"github.com/larder-cache/larder/internal/clock"
 )
 
-// writeWait limits an own write's wait.
-const writeWait = 250 * time.Millisecond
-
-var errDisconnected = errors.New("there is no connection to PostgreSQL")
-
-// An exchange is one request, which concurrent callers share, and its answer.
+// An exchange is one question, which concurrent callers share, and its answer.
 type exchange struct {
-	request request
-	began   clock.Time
-	done    chan struct{}
-	answer  *answer // nil if the request must be sent again
+	question question
+	opened   clock.Time
+	sent     clock.Time // 0 if it is to be sent
+	done     chan struct{}
+	answer   *answer // nil if the question must be asked again
 }
 
-// open starts to wait for an answer. The caller holds mu.
-func (s *session) open() *exchange {
-	e := &exchange{request: request{ID: rand.Text()[:16]}, began: s.follower.core.Now(), done: make(chan struct{})}
-	s.waiting[e.request.ID] = e
-	return e
-}
+// exchangeLife is how long a question is repeated. A caller that still waits then opens another.
+const exchangeLife = 3 * time.Second
 
-// finish ends the wait for an answer, if it is this process's. The caller holds mu.
-func (s *session) finish(id string, a *answer) {
-	e := s.waiting[id]
-	if e == nil {
-		return
-	}
-	delete(s.waiting, id)
-	for i, unsent := range s.unsent {
-		if unsent == e {
-			s.unsent[i] = nil
-		}
-	}
-	e.answer = a
-	close(e.done)
-}
-
-// expire ends waits that no leader will answer. The caller holds mu.
-func (s *session) expire(now clock.Time) {
-	for id, e := range s.waiting {
-		if now.Sub(e.began) > s.follower.maxBehind() {
-			s.finish(id, nil)
-		}
-	}
-}
-
-// enqueue adds r to a request that has not been sent yet.
-func (s *session) enqueue(r request) *exchange {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	unsent := &s.unsent[0]
-	if r.Look {
-		unsent = &s.unsent[1]
+// enqueue adds q to a question that has not been sent yet.
+func (m *member) enqueue(q question) *exchange {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	unsent := &m.unsent[0]
+	if q.Look {
+		unsent = &m.unsent[1]
 	}
 	if *unsent == nil {
-		*unsent = s.open()
+		*unsent = &exchange{question: question{ID: rand.Text()[:16], Look: q.Look}, opened: m.follower.core.Now(), done: make(chan struct{})}
+		m.unanswered[(*unsent).question.ID] = *unsent
 	}
-	e := *unsent
-	merged := &e.request
-	merged.Look, merged.List, merged.Wrote = r.Look, merged.List || r.List, merged.Wrote || r.Wrote
-	for _, shape := range r.Shapes {
+	merged := &(*unsent).question
+	merged.List, merged.Wrote = merged.List || q.List, merged.Wrote || q.Wrote
+	for _, shape := range q.Shapes {
 		if !slices.ContainsFunc(merged.Shapes, func(other []byte) bool { return bytes.Equal(other, shape) }) {
 			merged.Shapes = append(merged.Shapes, shape)
 		}
 	}
-	signal(s.toSend)
-	return e
+	signal(m.toSend)
+	return *unsent
+}
+
+// takeQuestions returns those to be sent. From then on no caller can join them, since
+// the answer may be older than that caller. The caller holds mu.
+func (m *member) takeQuestions(now clock.Time) (questions []question) {
+	m.unsent = [2]*exchange{}
+	for _, e := range m.unanswered {
+		if e.sent == 0 {
+			e.sent, questions = now, append(questions, e.question)
+		}
+	}
+	return questions
+}
+
+// askAgain has every question sent again. The caller holds mu.
+func (m *member) askAgain() {
+	for _, e := range m.unanswered {
+		e.sent = 0
+	}
+	signal(m.toSend)
+}
+
+// repeatQuestions has those sent again that may have been lost, and ends the oldest.
+func (m *member) repeatQuestions() {
+	now := m.follower.core.Now()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, e := range m.unanswered {
+		switch {
+		case e.sent == 0:
+		case now.Sub(e.opened) > exchangeLife:
+			m.finish(id, nil)
+		case now.Sub(e.sent) > m.follower.tick()/2:
+			e.sent = 0
+		}
+	}
+}
+
+// finish ends the wait for an answer. The caller holds mu.
+func (m *member) finish(id string, a *answer) {
+	if e := m.unanswered[id]; e != nil {
+		delete(m.unanswered, id)
+		e.answer = a
+		close(e.done)
+	}
 }
 
 func signal(ch chan<- struct{}) {
@@ -88,77 +98,36 @@ func signal(ch chan<- struct{}) {
 	}
 }
 
-// emitSQL writes a logical message. Its commit flushes all the WAL before it.
-const emitSQL = "SELECT pg_logical_emit_message(true, $1, $2::text)"
-
-// send writes requests to the WAL.
-func (s *session) send(ctx context.Context, conn *connection) error {
-	for {
-		select {
-		case <-s.toSend:
-		case <-ctx.Done():
-			return nil
-		}
-		if err := s.readWALEnd(ctx, conn); err != nil {
-			return err
-		}
-		s.mu.Lock()
-		unsent := s.unsent
-		s.unsent = [2]*exchange{}
-		s.mu.Unlock()
-		for _, e := range unsent {
-			if e == nil {
-				continue
-			}
-			text, _ := json.Marshal(e.request) // strings cannot fail
-			if err := conn.exec(ctx, emitSQL, s.follower.group, string(text)); err != nil {
-				return fmt.Errorf("writing a request to the WAL: %w", err)
-			}
-		}
-	}
-}
-
 // ask returns once this process has heard the Refs of every commit before the call.
-func (s *session) ask(ctx context.Context, r request) (*answer, error) {
+func (f *Follower) ask(ctx context.Context, q question) (*answer, error) {
 	for {
-		a, err := s.wait(ctx, s.enqueue(r))
-		if a != nil || err != nil {
-			return a, err
-		}
-	}
-}
-
-func (s *session) wait(ctx context.Context, e *exchange) (*answer, error) {
-	select {
-	case <-e.done:
-		return e.answer, nil
-	case <-s.ended:
-		return nil, errDisconnected
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// Sync returns once this process has applied every commit that ended before the
-// call, changes of schema included. It waits out an outage for as long as ctx lets it.
-func (f *Follower) Sync(ctx context.Context) error {
-	f.src.EndUnfollowed()
-	for called := f.core.Now(); f.running.Err() == nil; {
-		if s := f.session.Load(); s != nil {
-			start := f.core.Now()
-			if _, err := s.ask(ctx, request{Look: true}); err == nil {
-				s.heardUntil(start)
-				// Under RequireRedis the answer is not enough: the log may lack Refs from before the session.
-				if err := f.syncLog(ctx); err != nil || f.src.Watermark() >= called {
-					return err
-				}
+		e := f.member.enqueue(q)
+		select {
+		case <-e.done:
+			if e.answer != nil {
+				return e.answer, nil
 			}
-		}
-		if !clock.Sleep(ctx, 10*time.Millisecond) {
-			return f.withProblem(ctx.Err())
+		case <-f.running.Done():
+			return nil, ErrClosed
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
-	return ErrClosed
+}
+
+// Sync returns once this process has applied every commit that ended before the call,
+// changes of schema included, and may serve. It waits out an outage for as long as ctx lets it.
+func (f *Follower) Sync(ctx context.Context) error {
+	for {
+		if _, err := f.ask(ctx, question{Look: true}); err != nil {
+			return f.withProblem(err)
+		}
+		if f.src.Leased() {
+			f.checkHealth()
+			return f.syncLog(ctx)
+		}
+		clock.Sleep(ctx, 5*time.Millisecond) // if ctx ends, ask says so
+	}
 }
 
 // syncLog fetches the watermark that lets entries be shared through Redis.
@@ -166,7 +135,7 @@ func (f *Follower) syncLog(ctx context.Context) error {
 	if !f.src.HasLog() {
 		return nil
 	}
-	if err := f.src.SyncLog(ctx); err != nil && !f.trustsMessages() {
+	if err := f.src.SyncLog(ctx); err != nil && f.cfg.RequireRedis {
 		return err
 	}
 	return nil
@@ -179,28 +148,52 @@ func (f *Follower) withProblem(err error) error {
 	return err
 }
 
-// Wrote is called when a commit of this process has returned. Afterwards the process
-// serves nothing that the commit changed, even where another session had just moved the rows
-// to another table. schema says that the commit itself may have changed the schema.
-func (f *Follower) Wrote(ctx context.Context, schema bool) {
+// Wrote is called when a commit of this process has returned. Afterwards no process of the
+// group serves anything that the commit changed, even where another session had just moved
+// the rows to another table. schema says that the commit itself may have changed the schema.
+//
+// It returns on the first of three proofs (model/lease.pml):
+//
+//   - The leader answers that every member has applied the commit, or has no lease.
+//   - The database shows that all leases from before the commit have ended.
+//   - The length of a lease has passed. Any later lease covers the commit.
+//
+// So it takes no context: a caller that has gone must wait too, and never for long.
+func (f *Follower) Wrote(schema bool) {
 	if f.cfg.NoWriteWait || f.running.Err() != nil {
 		return
 	}
-	f.src.EndUnfollowed()
-	// After one wait has run out, writers do not wait again until the leader has caught up.
-	// Nor does an answer prove anything until the time before the session is accounted for:
-	//
-	//	here: commits, and loses the session    leader: sends the Refs    here: listens again, and asks
-	if s := f.session.Load(); s != nil && f.heard.Load() > f.gaveUp.Load() && f.src.Watermark() >= s.since {
-		// Distrust costs more loads than the wait costs time, so a caller that has gone waits too.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeWait)
-		defer cancel()
-		if _, err := s.ask(ctx, request{Look: schema, Wrote: true}); err == nil {
+	f.waits.Add(1)
+	committed := time.Now()
+	wait := f.member.leaderStatus().lease
+	if !f.src.Leased() { // the leader may be in trouble, and if it has been for a while, so are all leases
+		wait = min(wait, f.leasesEnd(committed, wait).Sub(committed))
+	}
+	ctx, cancel := context.WithDeadline(context.Background(), committed.Add(wait))
+	defer cancel()
+	if ctx.Err() == nil {
+		if _, err := f.ask(ctx, question{Look: schema, Wrote: true}); err == nil {
 			return
 		}
-		f.gaveUp.Store(int64(f.core.Now()))
+		<-ctx.Done() // ask also ends when the Follower closes
 	}
 	f.lateCommits.Add(1)
 	f.lastLateCommit.Store(int64(f.core.Now()))
-	f.src.Distrust()
+}
+
+// leasesEnd asks the database when the leases that were granted before a commit end.
+func (f *Follower) leasesEnd(committed time.Time, lease time.Duration) time.Time {
+	latest := committed.Add(lease)
+	ctx, cancel := context.WithTimeout(f.running, lease/4)
+	defer cancel()
+	c, err := f.link.census(ctx)
+	switch {
+	case err != nil:
+		return latest
+	case c.led():
+		return c.returned.Add(time.UnixMilli(c.beat.LeasesEnd).Sub(c.serverTime))
+	case !c.vacantSince.IsZero():
+		return c.vacantSince.Add(lease)
+	}
+	return latest
 }

@@ -35,7 +35,7 @@ func newBacklog(src *source.Source, now func() clock.Time, last ledger, gap bool
 	case last.progress.Behind:
 		b.keep(src.All())
 	default:
-		b.position, b.inherited = last.position, true
+		b.position, b.inherited = last.progress.Position, true
 		b.keep(src.Ref("leader", "")) // ends nothing, and shows which log this process has
 	}
 	return b

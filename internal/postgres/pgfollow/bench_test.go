@@ -121,7 +121,7 @@ func BenchmarkOwnWrite(b *testing.B) {
 		start := time.Now()
 		w.exec("UPDATE items SET n = n + 1 WHERE id = $1", rand.IntN(benchRows))
 		committed := time.Now()
-		p.f.Wrote(context.Background(), false)
+		p.f.Wrote(false)
 		writes, waits = append(writes, committed.Sub(start)), append(waits, time.Since(committed))
 	}
 	b.ReportMetric(quantile(writes, 0.5), "write-ms")
@@ -157,7 +157,7 @@ func BenchmarkRowsFollowed(b *testing.B) {
 					w.exec("UPDATE items SET n = n + 1 WHERE id >= $1 AND id < $2", from, from+size)
 					sample()
 				}
-				for p.syncWithin(20*time.Millisecond) != nil && p.f.lag() > 20*time.Millisecond {
+				for p.syncWithin(20*time.Millisecond) != nil && p.f.Stats().Lag > 20*time.Millisecond {
 					sample()
 				}
 				p.sync()

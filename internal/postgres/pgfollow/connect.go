@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -44,6 +45,8 @@ type connection struct {
 	pg       *pgx.Conn
 	pid      uint32 // of the server's process, which a proxy may hide from pg
 	patience time.Duration
+
+	mu sync.Mutex // lets several goroutines use scan and exec
 }
 
 // connect opens a session that shows as role in pg_stat_activity. The server ends
@@ -165,12 +168,16 @@ func (c *connection) simpleRow(ctx context.Context, sql string) ([]string, error
 }
 
 func (c *connection) scan(ctx context.Context, sql string, args []any, dest ...any) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
 	return c.pg.QueryRow(ctx, sql, args...).Scan(dest...)
 }
 
 func (c *connection) exec(ctx context.Context, sql string, args ...any) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
 	_, err := c.pg.Exec(ctx, sql, args...)

@@ -15,6 +15,9 @@ import (
 // maxUnpublished bounds the transactions that wait in the inbox.
 const maxUnpublished = 2_000_000
 
+// shapesSuffix follows the group's name in the prefix of a logical message that holds a question.
+const shapesSuffix = " shapes"
+
 // A transaction is one that the stream has begun to send. Nothing of it counts before its commit.
 type transaction struct {
 	xid   uint32
@@ -23,8 +26,9 @@ type transaction struct {
 
 	rows      int64
 	ends      pgshape.Changes
-	requests  []request
-	announces bool // it says that the schema has changed
+	requests  []request  // of members that have no Redis
+	questions []question // that the watcher has passed on
+	announces bool       // it says that the schema has changed
 }
 
 // decode takes one message of pgoutput's protocol 2.
@@ -118,8 +122,12 @@ func (s *stream) decodeContent(tx *transaction, data []byte) error {
 	case logical.Prefix == pginstall.SchemaMessage:
 		tx.announces = true
 	case logical.Prefix == s.follower.group:
-		if r, ok := parseRequest(logical.Content); ok {
+		if r, ok := parse[request](logical.Content); ok {
 			tx.requests = append(tx.requests, r)
+		}
+	case logical.Prefix == s.follower.group+shapesSuffix:
+		if q, ok := parse[question](logical.Content); ok { // any role can write one, which can only add shapes
+			tx.questions = append(tx.questions, q)
 		}
 	}
 	return nil
@@ -139,8 +147,8 @@ func (s *stream) commit(tx *transaction, end pglogrepl.LSN) (err error) {
 		if tx.announces {
 			in.announcements = append(in.announcements, announcement{tx.xid, end})
 		}
-		for _, r := range tx.requests {
-			s.serve(r, tx.began)
+		for _, q := range tx.questions {
+			s.serve(q, tx.began)
 		}
 		in.batch.through = max(in.batch.through, end)
 		if len(in.batch.xids) > maxUnpublished {
@@ -148,17 +156,20 @@ func (s *stream) commit(tx *transaction, end pglogrepl.LSN) (err error) {
 		}
 	})
 	s.follower.changes.Add(tx.rows)
+	for _, r := range tx.requests {
+		s.term.coordinator.receive(r, viaDatabase)
+	}
 	return err
 }
 
 // serve runs under the inbox's lock.
-func (s *stream) serve(r request, now clock.Time) {
+func (s *stream) serve(r question, now clock.Time) {
 	in := s.term.inbox
 	l := look{answer: answer{ID: r.ID, Refused: map[string]string{}}}
 	for _, text := range r.Shapes {
 		shape, err := pgshape.Parse(string(text))
 		if err != nil {
-			return // unanswered, so its sender stores nothing
+			return // unanswered, so its asker stores nothing
 		}
 		if !s.matcher.Register(pgshape.Registered{Shape: shape, Asked: now}) {
 			l.answer.Refused[shape.Group()] = fmt.Sprintf("too many shapes of query are in use: the limits are %d on a table and %d in all",
@@ -171,12 +182,6 @@ func (s *stream) serve(r request, now clock.Time) {
 	if r.List {
 		s.listShapes()
 	}
-	switch {
-	case r.Look:
-		in.looks = append(in.looks, l)
-	case r.Wrote:
-		in.answerWrite(l.answer)
-	default:
-		in.batch.answers = append(in.batch.answers, l.answer)
-	}
+	in.looks = append(in.looks, l)
+	signal(in.toWatch)
 }

@@ -119,18 +119,6 @@ func TestASilentStreamKeepsTheBoundAndIsReplaced(t *testing.T) {
 	leader.warm()
 }
 
-func TestAProcessThatMissedMessagesDoesNotTrustItsEntries(t *testing.T) {
-	bothWays(t, func(_ *testing.T, w *world) {
-		_, p := w.pair(Config{})
-		p.proxy.Cut()
-		w.exec("UPDATE items SET n = 1 WHERE id = 1")
-		w.eventually("the loss to be noticed", func() bool { return p.f.Stats().Problem != "" })
-		p.proxy.Heal()
-		p.sync()
-		p.readAll()
-	})
-}
-
 func TestARestartOfPostgreSQLEndsEveryEntry(t *testing.T) {
 	w := ownWorld(t).withRedis()
 	leader, standby := w.pair(Config{})
@@ -382,7 +370,7 @@ func TestAStandbyRenewsItsCopyWithNoSlotToSpare(t *testing.T) {
 	var first string
 	var holder int64
 	w.must(w.pool.QueryRow(t.Context(), "SELECT slot_name, active_pid FROM pg_replication_slots WHERE slot_name <> $1",
-		standby.f.session.Load().census().beat.Term).Scan(&first, &holder))
+		standby.census().beat.Term).Scan(&first, &holder))
 	w.eventually("another copy", func() bool {
 		w.exec("UPDATE items SET views = views + 1")
 		w.exec("CHECKPOINT")
@@ -439,14 +427,10 @@ func TestAnOpenTransactionCannotMakeSlotsHoldWALWithoutEnd(t *testing.T) {
 	}
 }
 
-// A process that may not replicate reports the lack of a leader from its last census, just after one has begun.
-func TestACensusOlderThanTheLeaderRefusesNoShape(t *testing.T) {
+// A process that may not replicate has reported the lack of a leader, just before one has begun.
+func TestAProblemOlderThanTheLeaderRefusesNoShape(t *testing.T) {
 	w := sharedWorld(t)
 	p := w.synced(Config{})
-	s := p.f.session.Load()
-	s.mu.Lock()
-	s.latest = census{at: s.since}
-	s.mu.Unlock()
-	p.f.report(errNoLeader)
+	p.f.problem.Store(new(errNoLeader.Error()))
 	w.must(p.f.Register(t.Context(), pgshape.New(w.items, nil, nil, true)))
 }

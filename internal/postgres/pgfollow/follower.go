@@ -1,28 +1,31 @@
-// Package pgfollow turns a PostgreSQL database's commits into Refs and watermarks
-// for every process that tracks it.
+// Package pgfollow turns a PostgreSQL database's commits into Refs for every process
+// that tracks it, and lets a writer wait until all of them have its commit.
 //
-// The processes of a namespace that track one database are a group. All their
-// coordination goes through PostgreSQL, so it works without Redis:
+// The processes of a namespace that track one database are a group:
 //
-//   - Every process has a session. In it, it listens for the leader's messages and reads its
-//     beat (listen.go, census.go), and sends it requests (ask.go, register.go).
+//   - Every process is a member (member.go). It serves tracked entries only under a lease from
+//     the leader, and asks the leader questions (ask.go, register.go). They talk through Redis
+//     (redis.go) or, where that fails, through the database (link.go, listen.go, census.go).
 //   - One is the standby: a candidate that holds the standby's advisory lock, and a copy of
-//     the leader's temporary slot. Only it may take the leader's lock (elect.go, slot.go).
-//   - During its term the leader runs a stream, which reads the slot (stream.go, decode.go),
-//     a watcher, which follows the catalogs and the end of the WAL (watch.go), and a publisher,
-//     which sends out what they put in the inbox (inbox.go, lead.go, backlog.go, notify.go).
+//     the leader's temporary slot. Only it may take the leader's lock (elect.go, slot.go, ledger.go).
+//   - During its term (lead.go) the leader runs a stream, which reads the slot (stream.go,
+//     decode.go), and a watcher, which follows the catalogs and the end of the WAL (watch.go).
+//     A publisher takes what they put in the inbox to the log (inbox.go, publish.go, backlog.go),
+//     and a coordinator to the members (coordinate.go, roster.go, history.go, send.go).
 //     It also keeps the installation up to date (upkeep.go).
 //
-// All of it serves one invariant: a process's watermark passes a commit only once the process
-// has applied the commit's Refs for every registered shape. Whatever fails, the watermark stops,
-// and entries stop being served CommitLag later. A leader that cannot go on exactly where the
-// last one stopped ends every entry. That is a gap.
+// All of it serves one invariant: a member gets a lease from some moment only once it has applied
+// the Refs of every commit before that moment, for every registered shape. Whatever fails, leases
+// stop coming, and entries stop being served. A leader that cannot go on exactly where the last
+// one stopped ends every entry. That is a gap.
 package pgfollow
 
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -36,6 +39,7 @@ import (
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Config describes a Follower. Conn, Name and CommitLag are required.
@@ -45,7 +49,7 @@ type Config struct {
 	CommitLag time.Duration
 
 	NoWriteWait  bool // Wrote does nothing
-	RequireRedis bool // only the log's watermark counts
+	RequireRedis bool // no entry outlives Redis
 
 	// Patience is how long a connection may be silent, in either direction. Zero is 10 s.
 	Patience time.Duration
@@ -55,13 +59,14 @@ type Config struct {
 }
 
 const (
-	// openWait limits each of Open's waits: for a connection, and for the first watermark.
+	// maxLease limits a lease, and so a writer's wait for a process that has died.
+	maxLease = time.Second
+
+	// openWait limits each of Open's waits: for a connection, and for the first lease.
 	openWait = 5 * time.Second
 
 	// handoverWait limits each of Close's waits: for a standby, and for it to lead.
 	handoverWait = time.Second
-
-	reconnectPause = 500 * time.Millisecond
 )
 
 // ErrClosed is returned by a Follower that has been closed.
@@ -76,57 +81,63 @@ type Follower struct {
 	group     string // names the channel, the locks, the slots and the sessions
 	schemaRef string // no entry depends on it; it says that the schema has changed
 	opened    clock.Time
+	lease     time.Duration // the longest that this process serves by, or grants
+	linkDelay time.Duration // how long after Open it waits to hear a leader through Redis
 
-	session atomic.Pointer[session] // nil while disconnected
+	member  *member
+	link    *link
+	redis   *redisRoute                 // nil without Redis
+	leading atomic.Pointer[coordinator] // nil unless this process leads
+
+	candidatePID atomic.Uint32 // of the session that holds this process's locks, or 0
+	mayLead      atomic.Bool   // false while the server refuses it replication
+	warnCopy     sync.Once
+
 	known   atomic.Pointer[registrations]
 	schemas atomic.Uint64
 
-	heard, gaveUp  atomic.Int64 // clock.Times: the leader's watermark; when an own write's wait last ran out
 	lastLateCommit atomic.Int64 // a clock.Time
 	server         atomic.Uint64
 	problem        atomic.Pointer[string]
-	leading        atomic.Bool
 
-	changes, gaps, lateCommits atomic.Int64
+	changes, gaps, waits, lateCommits atomic.Int64
 
-	placed     context.Context // ends once this process has its first role, or has failed to get one
-	markPlaced context.CancelFunc
-	electing   context.Context // ends when this process leaves the election
-	resign     context.CancelFunc
-	running    context.Context
-	stop       context.CancelFunc
-	stopped    chan struct{}
-	closing    sync.Once
+	resign  context.CancelFunc // takes this process out of the election
+	running context.Context
+	stop    context.CancelFunc
+	stopped chan struct{}
+	closing sync.Once
 }
 
 // Open joins the group. It fails if the database is set up wrongly, and goes on if it is down.
 func Open(ctx context.Context, core addon.Core, cfg Config) (*Follower, error) {
 	cfg.Patience = cmp.Or(cfg.Patience, 10*time.Second)
 	cfg.QueueShare = cmp.Or(cfg.QueueShare, 0.25)
-	f := &Follower{cfg: cfg, core: core, log: core.Logger().With("tracker", cfg.Name), opened: core.Now(), stopped: make(chan struct{})}
+	f := &Follower{cfg: cfg, core: core, log: core.Logger().With("tracker", cfg.Name), lease: min(cfg.CommitLag, maxLease), stopped: make(chan struct{})}
 	// Processes that differ in their secret or in having Redis cannot use each other's Refs.
 	sum := sha256.Sum256(fmt.Append(nil, format, []string{core.Namespace(), cfg.Name, core.Hider().Hide("group")}, core.Store() != nil))
 	f.group = fmt.Sprintf("larder_%x", sum[:6])
 
-	down := f.firstCheck(ctx)
+	found, down := f.firstCheck(ctx)
 	if isSetupError(down) {
 		return nil, down
 	}
 	if err := ctx.Err(); errors.Is(err, context.Canceled) {
 		return nil, err
 	}
-	src, err := core.Sources().Track(cfg.Name, cfg.CommitLag)
+	src, err := core.Sources().Track(source.Tracking{
+		Name: cfg.Name, Format: format, CommitLag: cfg.CommitLag, Patience: f.lease / 4, NeedsLog: cfg.RequireRedis,
+	})
 	if err != nil {
 		return nil, err
 	}
-	f.src = src
-	f.schemaRef = f.src.Ref("schema", "")
+	f.src, f.schemaRef, f.opened = src, src.Ref("schema", ""), core.Now()
+	if found.led() && core.Store() != nil {
+		f.linkDelay = f.longestSilence()
+	}
 	f.forget()
 	f.src.OnRefs(f.forgetIfNeeded)
-	f.placed, f.markPlaced = context.WithCancel(context.Background())
-	f.running, f.stop = context.WithCancel(context.Background())
-	f.electing, f.resign = context.WithCancel(f.running)
-	go f.run()
+	f.start()
 	core.OnClose(f.Close)
 	if down == nil {
 		f.awaitStart(ctx)
@@ -134,67 +145,109 @@ func Open(ctx context.Context, core addon.Core, cfg Config) (*Follower, error) {
 	return f, nil
 }
 
-func (f *Follower) firstCheck(ctx context.Context) error {
+func (f *Follower) firstCheck(ctx context.Context) (census, error) {
 	ctx, cancel := context.WithTimeout(ctx, openWait)
 	defer cancel()
 	conn, err := f.connect(ctx, "check", nil, nil)
 	if err != nil {
-		return err
+		return census{}, err
 	}
 	defer conn.close()
-	return f.check(ctx, conn)
+	if err := f.check(ctx, conn); err != nil {
+		return census{}, err
+	}
+	return f.takeCensus(ctx, conn, census{})
 }
 
-// awaitStart waits until the first load can be stored, unless that is known to take long.
+// start starts the goroutines that run until Close.
+func (f *Follower) start() {
+	secret := rand.Text()
+	f.member = &member{follower: f, secret: secret, id: idOf(secret), toSend: make(chan struct{}, 1), unanswered: map[string]*exchange{}}
+	f.link = &link{follower: f, needed: make(chan struct{}, 1)}
+	f.mayLead.Store(true)
+	f.running, f.stop = context.WithCancel(context.Background())
+	var electing context.Context
+	electing, f.resign = context.WithCancel(f.running)
+
+	var workers sync.WaitGroup
+	if st := f.core.Store(); st != nil {
+		f.redis = &redisRoute{follower: f, store: st, unposted: make(chan store.Post, maxUnposted)}
+		workers.Go(func() { f.redis.run(f.running) })
+		workers.Go(func() {
+			f.redis.listen(f.running, func() { signal(f.member.toSend) }, func(payload []byte) {
+				var m message
+				if json.Unmarshal(payload, &m) == nil {
+					f.member.receive(m, viaRedis)
+				}
+			}, toMembers, string(f.member.id))
+		})
+	}
+	workers.Go(func() { f.member.run(f.running) })
+	workers.Go(func() { f.link.run(f.running) })
+	workers.Go(func() { f.elect(electing) })
+	go func() {
+		workers.Wait()
+		close(f.stopped)
+	}()
+}
+
+// awaitStart waits until the first load can be stored, unless that is known to take long. It
+// also gives the group time to get a standby, since a rolling restart stops the leader next.
 func (f *Follower) awaitStart(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, openWait)
 	defer cancel()
-	select {
-	case <-f.placed.Done():
-	case <-ctx.Done():
+	if !await(ctx, func() bool { return f.src.Leased() || f.problem.Load() != nil }) || !f.src.Leased() || f.Sync(ctx) != nil {
+		return // whatever went wrong is logged
 	}
-	s := f.session.Load()
-	if s == nil {
+	ctx, cancel = context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	await(ctx, func() bool {
+		return f.leading.Load() != nil || !f.mayLead.Load() || f.member.currentRole() == roleStandby || f.member.leaderStatus().standby == roleStandby
+	})
+}
+
+// await reports whether done became true before ctx ended.
+func await(ctx context.Context, done func() bool) bool {
+	for !done() {
+		if !clock.Sleep(ctx, 5*time.Millisecond) {
+			return false
+		}
+	}
+	return true
+}
+
+// tick is the time between a member's requests for a lease, and between the leader's grants.
+// A request may wait one tick for its grant, which must last one more until the next.
+func (f *Follower) tick() time.Duration { return f.lease / 5 }
+
+// longestSilence is how long a leader that can be heard goes without a message.
+func (f *Follower) longestSilence() time.Duration { return f.tick() * 9 / 4 }
+
+// stallLimit is the age of the last lease past which the leader is not waited for.
+func (f *Follower) stallLimit() time.Duration { return f.lease + registerWait }
+
+// report records why this process has no lease. It logs the first reason of an outage.
+func (f *Follower) report(err error) {
+	if f.src.Leased() {
 		return
 	}
-	if c := s.census(); f.leading.Load() || c.led() || c.waiting && f.problem.Load() == nil {
-		_ = f.Sync(ctx) // whatever went wrong is logged
-	}
-}
-
-// run keeps a session open until the Follower is closed.
-func (f *Follower) run() {
-	defer close(f.stopped)
-	for {
-		err := f.attend(f.running)
-		f.markPlaced()
-		if f.running.Err() != nil {
-			return
-		}
-		f.report(err)
-		if !clock.Sleep(f.running, reconnectPause) {
-			return
-		}
-	}
-}
-
-// tick is the time between the leader's watermarks, and between readings of them.
-func (f *Follower) tick() time.Duration { return min(f.cfg.CommitLag/8, 125*time.Millisecond) }
-
-// lag is the age of the leader's watermark as this process last read it.
-func (f *Follower) lag() time.Duration {
-	return f.core.Now().Sub(max(clock.Time(f.heard.Load()), f.opened))
-}
-
-// stallLimit is the lag past which the leader is not waited for.
-func (f *Follower) stallLimit() time.Duration { return f.cfg.CommitLag + registerWait }
-
-// report records why changes are not arriving. It logs the first reason of an outage.
-func (f *Follower) report(err error) {
 	text := err.Error()
 	last := f.problem.Swap(&text)
 	if last == nil || *last != text && isSetupError(err) {
 		f.log.Warn("larder: PostgreSQL's changes are not being followed, so tracked results are not cached", "error", err)
+	}
+}
+
+// checkHealth reports a leader that gives no leases, and the end of any problem.
+func (f *Follower) checkHealth() {
+	leader := f.member.leaderStatus()
+	switch {
+	case f.src.Leased():
+		if f.problem.Swap(nil) != nil {
+			f.log.Info("larder: PostgreSQL's changes are being followed again")
+		}
+	case leader.leaseAge > f.stallLimit() && (leader.silence < f.longestSilence() || f.link.lastCensus().led()):
+		f.report(errNotKeepingUp)
 	}
 }
 
@@ -217,29 +270,25 @@ func (f *Follower) Database() string { return cmp.Or(f.cfg.Conn.Database, f.cfg.
 type Stats struct {
 	Leading bool
 	Standby bool          // this process has a copy of the leader's slot
-	Lag     time.Duration // the age of the watermark, or of the Follower while it has none
+	Lag     time.Duration // the age of the latest lease, or of the Follower while it has none
 	Problem string        // why changes are not arriving, or ""
 
-	Shapes      int   // registered in the group, as far as this process has heard
+	Shapes      int   // registered in the group; only the leader and the standby know
 	Changes     int64 // rows decoded here
 	Gaps        int64 // times that a leader ended every entry
-	LateCommits int64 // own writes that were not applied within the wait
+	Waits       int64 // own writes that waited for the fleet
+	LateCommits int64 // own writes that the leader did not confirm, so that they waited for leases to end
 }
 
 // Stats does no I/O.
 func (f *Follower) Stats() Stats {
 	stats := Stats{
-		Leading: f.leading.Load(), Lag: f.core.Now().Sub(max(f.src.Watermark(), f.opened)),
-		Changes: f.changes.Load(), Gaps: f.gaps.Load(), LateCommits: f.lateCommits.Load(),
+		Leading: f.leading.Load() != nil, Standby: f.member.currentRole() == roleStandby, Shapes: f.member.knownShapes(),
+		Lag:     f.member.leaderStatus().leaseAge,
+		Changes: f.changes.Load(), Gaps: f.gaps.Load(), Waits: f.waits.Load(), LateCommits: f.lateCommits.Load(),
 	}
 	if problem := f.problem.Load(); problem != nil {
 		stats.Problem = *problem
-	}
-	if s := f.session.Load(); s != nil {
-		s.mu.Lock()
-		stats.Shapes = len(s.ledger.shapes)
-		s.mu.Unlock()
-		stats.Standby = s.hasCopy.Load()
 	}
 	return stats
 }
@@ -248,15 +297,11 @@ func (f *Follower) Stats() Stats {
 // The source's entries are no longer served here.
 func (f *Follower) Close(ctx context.Context) error {
 	f.closing.Do(func() {
-		if s := f.session.Load(); s != nil && f.leading.Load() {
-			term := s.census().beat.Term
-			ready := s.await(ctx, func(c census) bool { return c.standby || c.members <= 1 }).standby
-			f.resign()
-			// Until the standby leads, it would not know to wait in its own Close.
-			s.await(ctx, func(c census) bool { return !ready && !c.streaming || c.beat.Term != term && (c.led() || !c.standby) })
+		f.sendLast(ctx, f.member.leave())
+		if c := f.leading.Load(); c != nil {
+			f.handOver(ctx, c)
 		}
 		f.stop()
-		f.src.Close()
 	})
 	select {
 	case <-f.stopped:
@@ -264,4 +309,27 @@ func (f *Follower) Close(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// handOver ends this process's term once a standby is ready, and waits until that leads.
+// Before then, the standby would not know to hand over in its own Close.
+func (f *Follower) handOver(ctx context.Context, c *coordinator) {
+	waiting, cancel := context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	var others int
+	var standby string
+	await(waiting, func() bool {
+		others, standby = c.others()
+		return others == 0 || standby == roleStandby || f.leading.Load() == nil
+	})
+	f.resign()
+	if standby != roleStandby {
+		return
+	}
+	waiting, cancel = context.WithTimeout(ctx, handoverWait)
+	defer cancel()
+	await(waiting, func() bool {
+		now, err := f.link.census(waiting)
+		return err != nil || now.beat.Term != c.term.slot && (now.led() || !now.standby)
+	})
 }

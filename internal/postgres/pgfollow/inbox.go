@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
@@ -15,7 +16,6 @@ type batch struct {
 	changes pgshape.Changes
 	xids    []uint32 // of the transactions that changed rows
 	refs    []string // from the catalog
-	answers []answer
 
 	shapes    []listedShape
 	allShapes bool
@@ -27,15 +27,17 @@ type batch struct {
 // A barrier is a moment and the end of the WAL at it. Once the stream has been
 // published that far, the moment is a watermark.
 type barrier struct {
-	lsn     pglogrepl.LSN
-	began   time.Time
-	stamp   int64 // on PostgreSQL's clock
-	instant source.Instant
-	inLog   bool // instant could be read
-	answers []answer
+	lsn      pglogrepl.LSN
+	began    time.Time
+	stamp    int64 // on PostgreSQL's clock, in milliseconds
+	snapshot snapshot
+	instant  source.Instant
+	inLog    bool // instant was read, so the log can get the watermark
+	grants   map[memberID]clock.Time
+	answers  []answer
 }
 
-// A look is a request that waits for a barrier.
+// A look is a question that waits for a barrier.
 type look struct {
 	answer answer
 	shapes []pgshape.Shape
@@ -50,10 +52,10 @@ type announcement struct {
 // An inbox joins the leader's goroutines: the stream and the watcher fill it, and
 // the publisher empties it.
 //
-// Invariant: a barrier, or the answer to an own write, leaves it only with or after the Refs
-// of every earlier commit. For rows that follows from the order of the stream. For a change of
-// schema, both wait until the watcher has read the catalogs after each earlier announcement.
-// Where changes are not announced, both come from the watcher, after it has looked for one.
+// Invariant: a barrier leaves it only with or after the Refs of every earlier commit. For
+// rows that follows from the order of the stream. For a change of schema, a barrier waits
+// until the watcher has read the catalogs after each earlier announcement. Where changes are
+// not announced, the watcher looks for one before it puts the barrier in.
 type inbox struct {
 	toPublish, toAnswer, toWatch chan struct{}
 
@@ -61,9 +63,10 @@ type inbox struct {
 	batch         batch
 	barriers      []barrier // oldest first
 	looks         []look
-	writes        []answer       // to own writes, for the watcher to pass on
+	writes        []answer       // to writers; they wait for a barrier, but need no look
+	toRegister    []question     // for the watcher to pass to the stream through the WAL
+	hurried       bool           // a lease is about to end, or is a member's first
 	announcements []announcement // oldest first; each stays until its Refs are in the batch
-	announced     bool           // every change of schema is
 }
 
 func newInbox() *inbox {
@@ -76,24 +79,36 @@ func (in *inbox) update(change func()) {
 	defer in.mu.Unlock()
 	change()
 	b := &in.batch
-	if !b.changes.Empty() || b.refs != nil || b.answers != nil || in.reached() > 0 {
+	reached := in.reached() > 0
+	if !b.changes.Empty() || b.refs != nil || reached {
 		signal(in.toPublish)
 	}
-	if b.answers != nil {
+	if reached {
 		signal(in.toAnswer)
-	}
-	if in.looks != nil || in.writes != nil {
-		signal(in.toWatch)
 	}
 }
 
-// answerWrite answers an own write as soon as the invariant allows. Call it within update.
-func (in *inbox) answerWrite(a answer) {
-	if in.announced && len(in.announcements) == 0 {
-		in.batch.answers = append(in.batch.answers, a)
-	} else {
-		in.writes = append(in.writes, a)
+// ask takes a question that a member has sent.
+func (in *inbox) ask(q question) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	switch {
+	case q.Shapes != nil || q.List:
+		in.toRegister = append(in.toRegister, q)
+	case q.Look:
+		in.looks = append(in.looks, look{answer: answer{ID: q.ID}})
+	default:
+		in.writes = append(in.writes, answer{ID: q.ID})
 	}
+	signal(in.toWatch)
+}
+
+// hurry has the next leases granted without waiting for a tick.
+func (in *inbox) hurry() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.hurried = true
+	signal(in.toWatch)
 }
 
 // reached returns how many barriers the batch makes into watermarks.
@@ -112,8 +127,17 @@ func (in *inbox) reached() (n int) {
 func (in *inbox) take() (b batch, reached []barrier) {
 	in.update(func() {
 		n := in.reached()
+		drain(in.toPublish)
+		drain(in.toAnswer)
 		b, reached = in.batch, in.barriers[:n:n]
 		in.batch, in.barriers = batch{through: b.through, catalog: b.catalog}, in.barriers[n:]
 	})
 	return b, reached
+}
+
+func drain(ch <-chan struct{}) {
+	select {
+	case <-ch:
+	default:
+	}
 }

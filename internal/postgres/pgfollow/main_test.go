@@ -148,6 +148,7 @@ type process struct {
 	f       *Follower
 	client  *larder.Client
 	proxy   *testserver.Proxy         // between the follower and PostgreSQL
+	toRedis *testserver.Proxy         // between the client and Redis; nil unless it was started by isolable
 	byID    *larder.Cache[int, int64] // n of an item
 	byOwner *larder.Cache[int, int64] // the sum of n over an owner's items
 	loads   atomic.Int64

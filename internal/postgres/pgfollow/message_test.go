@@ -1,46 +1,63 @@
 package pgfollow
 
 import (
-	"encoding/json"
-	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/larder-cache/larder/internal/coherence/source"
 )
 
-// The sample has a request, a notification and a beat, as another release would send them.
-func TestFormat1IsStillSpoken(t *testing.T) {
-	sample, err := os.ReadFile("testdata/format-1.txt")
-	if err != nil {
-		t.Fatal(err)
+func TestALongMessageCrossesSeveralNotifications(t *testing.T) {
+	m := message{At: place{"term", 7}, News: news{Refs: slices.Repeat([]string{"@db/t1:x"}, 2000), Tables: []uint32{}}}
+	var parts assembler
+	payloads := m.payloads()
+	for i, payload := range payloads {
+		got, complete := parts.add(payload)
+		if last := i == len(payloads)-1; complete != last || last && !reflect.DeepEqual(got, m) {
+			t.Fatalf("after part %d of %d: %v", i+1, len(payloads), complete)
+		}
 	}
-	shape := []byte(`{"v":1,"table":16384}`)
-	r, _ := json.Marshal(request{ID: "ID", Look: true, Shapes: [][]byte{shape}, List: true})
-	m := message{
-		Term: "larder_0123456789ab_abcdefgh", Seq: 7, Refs: []string{"@db/schema"}, Logged: true, Position: source.Position{Epoch: 3, Pos: 9},
-		Answers:  []answer{{ID: "ID", Refused: map[string]string{"t16384.x": "why"}}},
-		progress: progress{Through: 4096, Catalog: -5, Behind: true}, Shapes: []listedShape{{shape, time.Second}}, AllShapes: true,
+	if _, complete := parts.add(payloads[len(payloads)-1]); complete || len(payloads) < 3 {
+		t.Errorf("the last of %d parts passed for a message", len(payloads))
 	}
-	b := beat{m.Term, 7, 1_800_000_000_000_000}
-	if got := strings.Join([]string{string(r), m.payloads()[0], b.String(), ""}, "\n"); got != string(sample) {
-		t.Fatalf("got\n%s", got)
+}
+
+func TestTheLongestBeatFitsAnApplicationName(t *testing.T) {
+	b := beat{Term: "larder_0123456789ab_abcdefgh", Members: 1 << 30, Watermark: 9_000_000_000_000}
+	text := b.start() + " 9000000000001"
+	if got, ok := parseBeat(text); len(text) > 63 || !ok || got.LeasesEnd != b.Watermark+1 {
+		t.Errorf("%q has %d bytes, and reads as %+v", text, len(text), got)
 	}
-	lines := strings.Split(string(sample), "\n")
-	if got, _, err := new(assembler).add(lines[1]); err != nil || !reflect.DeepEqual(got, m) {
-		t.Errorf("got %+v, %v", got, err)
+}
+
+func TestMissedNewsIsMergedUnderItsLastPosition(t *testing.T) {
+	var h history
+	at := func(epoch uint64, pos int64) source.Position { return source.Position{Epoch: epoch, Pos: pos} }
+	h.add(news{Refs: []string{"unlogged"}}, 1)
+	h.add(news{Refs: []string{"old"}, Position: at(1, 5)}, 1)
+	h.add(news{Refs: []string{"b", "a"}, Position: at(2, 6)}, 1)
+	h.add(news{}, 1)
+	h.add(news{Refs: []string{"a"}, Position: at(2, 9)}, 1)
+	for seq, want := range map[uint64]struct {
+		refs string
+		at   source.Position
+	}{5: {}, 3: {"a", at(2, 9)}, 2: {"a b", at(2, 9)}, 1: {refs: "a b old"}, 0: {refs: "a b old unlogged"}} {
+		if got := h.after(seq); !h.has(seq) || strings.Join(got.Refs, " ") != want.refs || got.Position != want.at {
+			t.Errorf("after %d: %+v", seq, got)
+		}
 	}
-	if got, _ := parseBeat(lines[2]); got != b {
-		t.Errorf("got %+v", got)
+	h.add(news{Refs: make([]string, historyRefs)}, 1)
+	if h.has(4) || !h.has(5) || h.has(7) {
+		t.Error("it claims news that it has dropped, or never had")
 	}
 }
 
 func TestXIDsArePlacedAcrossAWraparound(t *testing.T) {
-	const xmax = 1<<32 + 5
+	s := parseSnapshot("4294967295:4294967301:4294967295,4294967300")
 	for xid, want := range map[uint32]bool{1<<32 - 2: true, 1<<32 - 1: false, 3: true, 4: false, 5: false, 6: false} {
-		if got := visible(xid, xmax, []int64{1<<32 - 1, 1<<32 + 4}); got != want {
+		if got := s.sees(xid); got != want {
 			t.Errorf("xid %d: visible is %t", xid, got)
 		}
 	}

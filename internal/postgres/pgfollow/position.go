@@ -23,19 +23,11 @@ func (f *Follower) Server() uint64 { return f.server.Load() }
 // the process would not do: Refs and watermarks that come through Redis carry none, and
 // while the leader is stalled it would let a standby be any distance behind.
 func (f *Follower) KnownLSN(ctx context.Context) (pglogrepl.LSN, error) {
-	s := f.session.Load()
-	if s == nil {
-		return 0, f.withProblem(errDisconnected)
-	}
 	ctx, cancel := context.WithTimeout(ctx, registerWait)
 	defer cancel()
-	end := s.askForWALEnd()
-	select {
-	case <-end.read:
-	case <-s.ended:
-		return 0, errDisconnected
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	end, err := f.link.walEnd(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("reading the end of the WAL: %w", err)
 	}
 	// An own commit that the leader has not yet passed may not be flushed.
 	if f.src.Watermark() <= clock.Time(f.lastLateCommit.Load()) {
@@ -43,38 +35,4 @@ func (f *Follower) KnownLSN(ctx context.Context) (pglogrepl.LSN, error) {
 	}
 	// Only flushed WAL is streamed, to the leader as to a standby.
 	return end.flushed, nil
-}
-
-// A walEnd is one reading of the primary's positions, which concurrent callers share.
-type walEnd struct {
-	read              chan struct{} // closed once the positions are set
-	flushed, inserted pglogrepl.LSN
-}
-
-// askForWALEnd returns a reading that has not begun yet.
-func (s *session) askForWALEnd() *walEnd {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.unreadEnd == nil {
-		s.unreadEnd = &walEnd{read: make(chan struct{})}
-	}
-	signal(s.toSend)
-	return s.unreadEnd
-}
-
-// readWALEnd makes the reading that callers wait for, if there is one.
-func (s *session) readWALEnd(ctx context.Context, conn *connection) error {
-	s.mu.Lock()
-	end := s.unreadEnd
-	s.unreadEnd = nil
-	s.mu.Unlock()
-	if end == nil {
-		return nil
-	}
-	const sql = "SELECT pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text"
-	if err := conn.scan(ctx, sql, nil, &end.flushed, &end.inserted); err != nil {
-		return fmt.Errorf("reading the end of the WAL: %w", err)
-	}
-	close(end.read)
-	return nil
 }

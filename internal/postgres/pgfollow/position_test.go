@@ -24,8 +24,7 @@ func TestAStandbyThatHasReplayedTheKnownLSNHasWhatWasApplied(t *testing.T) {
 		p.sync,
 		func() { // an own write that is neither flushed nor published
 			leader.proxy.Silence()
-			p.f.gaveUp.Store(int64(p.now()))
-			p.f.Wrote(t.Context(), false)
+			p.f.Wrote(false)
 		},
 	} {
 		ask("SELECT count(pg_wal_replay_pause())")

@@ -30,8 +30,7 @@ func TestAListenerIdleInATransactionDoesNotMakeLarderFillTheQueue(t *testing.T) 
 	}
 	w := ownWorld(t)
 	const allowed = 20
-	p := w.synced(Config{QueueShare: allowed / float64(1<<20), CommitLag: time.Second})
-	p.warm()
+	_, p := w.pair(Config{QueueShare: allowed / float64(1<<20), CommitLag: time.Second})
 	app, err := pgx.Connect(t.Context(), w.url)
 	w.must(err)
 	defer app.Close(t.Context())
@@ -59,12 +58,11 @@ func TestAListenerIdleInATransactionDoesNotMakeLarderFillTheQueue(t *testing.T) 
 
 func TestRefsThatWouldNotFitInTheQueueEndEverything(t *testing.T) {
 	w := ownWorld(t)
-	p := w.synced(Config{QueueShare: 3 / float64(1<<20)})
-	p.warm()
-	term := p.f.session.Load().lastHeard().Term
+	_, p := w.pair(Config{QueueShare: 3 / float64(1<<20)})
+	term := p.f.member.leaderStatus().term
 	w.writeManyRefs()
 	p.reloads(rows)
-	if p.f.session.Load().lastHeard().Term != term {
+	if p.f.member.leaderStatus().term != term {
 		t.Error("the leader gave up")
 	}
 }

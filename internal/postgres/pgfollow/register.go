@@ -85,16 +85,16 @@ func (f *Follower) Look(ctx context.Context) error {
 }
 
 func (f *Follower) register(ctx context.Context, known *registrations, shapes []pgshape.Shape) error {
-	s := f.session.Load()
-	if s == nil || f.lag() > f.stallLimit() || f.problem.Load() != nil && s.census().leaderless() {
+	leader := f.member.leaderStatus()
+	if leader.leaseAge > f.stallLimit() || f.problem.Load() != nil && leader.silence > f.longestSilence() {
 		return errStalled
 	}
-	r := request{Look: true}
+	r := question{Look: true}
 	for _, shape := range shapes {
 		r.Shapes = append(r.Shapes, []byte(shape.String()))
 	}
 	asked := f.core.Now()
-	a, err := s.ask(ctx, r)
+	a, err := f.ask(ctx, r)
 	if err != nil {
 		return errStalled
 	}

@@ -135,7 +135,7 @@ func TestAnOwnWriteJustAfterAnothersChangeOfSchemaIsNotStale(t *testing.T) {
 				p.awaitBeat()
 				w.exec(test.change)
 				w.exec(test.write)
-				p.f.Wrote(t.Context(), false)
+				p.f.Wrote(false)
 				w.pool.Reset() // a prepared statement would go on reading the hidden table
 				if got := p.get(1); got != 7 {
 					t.Errorf("got %d", got)

@@ -112,9 +112,12 @@ func ReadGroups(ctx context.Context, q pginstall.Querier) ([]Group, error) {
 		if err != nil {
 			return nil, err
 		}
-		g := Group{Name: name, Members: c.members, Led: c.led(), Standby: c.standby}
+		g := Group{Name: name, Members: c.links, Led: c.led(), Standby: c.standby}
 		if g.Led {
-			g.Lag = c.beat.age(c.serverTime)
+			g.Members = c.beat.Members
+		}
+		if c.beat.Watermark != 0 {
+			g.Lag = c.serverTime.Sub(time.UnixMilli(c.beat.Watermark))
 		}
 		groups = append(groups, g)
 	}

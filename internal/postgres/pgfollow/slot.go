@@ -22,27 +22,27 @@ func (c *candidate) tendCopy(ctx context.Context) error {
 	if _, err := c.replication.simpleRow(ctx, "SELECT 1"); err != nil {
 		return err
 	}
-	// A leader beats only once it has announced any gap, and has shown that its slot works.
-	term := c.session.census().beat.Term
-	if c.follower.lag() > c.follower.maxBehind()/2 {
+	f := c.follower
+	if f.member.leaderStatus().leaseAge > f.maxBehind()/2 {
 		return c.replaceCopy(ctx, "") // a leader that gives up must not pass on its backlog
 	}
-	if term == "" || time.Since(c.copied) < c.follower.cfg.Patience/2 {
+	// A leader grants leases only once it has announced any gap, and has shown that its slot works.
+	term := f.member.leasedBy()
+	if term == "" {
 		return nil
 	}
-	defer c.follower.markPlaced()
-	c.session.mu.Lock()
-	complete := c.session.ledger.complete
-	c.session.mu.Unlock()
-	if !complete {
-		ctx, cancel := context.WithTimeout(ctx, c.follower.cfg.Patience/4)
+	if known := f.member.copyOfLedger(); !known.knows(term) {
+		ctx, cancel := context.WithTimeout(ctx, f.tick())
 		defer cancel()
-		if _, err := c.session.ask(ctx, request{List: true}); err != nil {
+		if _, err := f.ask(ctx, question{List: true}); err != nil {
 			return nil // the leader may have gone, and then its lock is free
 		}
 	}
+	if time.Since(c.copied) < f.cfg.Patience/2 {
+		return nil
+	}
 	if strings.Trim(term, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-		return errors.New("a session that is not Larder's uses its application_name")
+		return errors.New("a message that is not Larder's names the leader's slot")
 	}
 	c.copied = time.Now()
 	name := c.newSlotName()
@@ -53,7 +53,7 @@ func (c *candidate) tendCopy(ctx context.Context) error {
 		       (SELECT restart_lsn, catalog_xmin::text FROM pg_replication_slots WHERE slot_name = '%s')`, name, term, c.slot))
 	switch {
 	case sqlState(err) != "" && !c.replication.pg.IsClosed():
-		c.session.warnCopy.Do(func() {
+		f.warnCopy.Do(func() {
 			c.follower.log.Warn("larder: the leader's replication slot could not be copied, so a change of leader may reload every tracked entry", "error", err)
 		})
 		if c.slot == "" {
@@ -65,6 +65,7 @@ func (c *candidate) tendCopy(ctx context.Context) error {
 	case err != nil || row[0] == "0":
 		return err
 	}
+	c.copyOf = term
 	return c.replaceCopy(ctx, name)
 }
 
@@ -89,8 +90,7 @@ func (c *candidate) hold(ctx context.Context, name string) error {
 	if name != "" {
 		role = roleStandby
 	}
-	defer c.session.hasCopy.Store(name != "")
-	return c.locks.show(ctx, c.follower.group+" "+role)
+	return c.show(ctx, role)
 }
 
 // createSlot makes a new slot. That waits for the transactions that are open, for
@@ -155,7 +155,6 @@ func (c *candidate) reportBlockers(ctx context.Context) error {
 		return err
 	}
 	c.follower.report(fmt.Errorf("a new replication slot waits for open transactions to end; the oldest are in server processes %s", pids))
-	c.follower.markPlaced()
 	return nil
 }
 

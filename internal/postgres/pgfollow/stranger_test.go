@@ -2,7 +2,6 @@ package pgfollow
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
@@ -33,63 +32,52 @@ func (s stranger) exec(sql string, args ...any) {
 
 func (s stranger) show(name string) { s.exec("SELECT set_config('application_name', $1, false)", name) }
 
-// awaitPoll returns once the process has acted on a census that began after the call.
-func (p *process) awaitPoll() {
-	s := p.f.session.Load()
-	for range 2 {
-		last := s.census().at
-		p.eventually("a census", func() bool { return s.census().at > last })
-	}
+// census returns one that began after the call, once the process has acted on it.
+func (p *process) census() census {
+	c, err := p.f.link.census(p.Context())
+	p.must(err)
+	return c
 }
 
 func TestAStrangersNotificationsAreIgnored(t *testing.T) {
 	w := ownWorld(t)
 	leader, p := w.pair(Config{})
-	session, forger := p.f.session.Load(), w.stranger()
-	beat := session.census().beat
-	forger.show(beat.String())
-	endAll := message{Term: beat.Term, Seq: beat.Seq + 1000, Refs: []string{p.f.src.All()}, AllShapes: true}
+	forger, beat, gaps := w.stranger(), p.census().beat, p.f.Stats().Gaps
+	forger.show(beat.start() + " 1")
+	endAll := message{At: place{beat.Term, 1 << 40}, Welcome: true, News: news{Refs: []string{p.f.src.All()}}, Handover: &handover{AllShapes: true}}
 	for _, payload := range []string{endAll.payloads()[0], "0 not JSON", "", "1 the first of two parts"} {
 		forger.exec("SELECT pg_notify($1, $2)", p.f.group, payload)
-		p.awaitPoll()
+		p.census()
 		w.exec("UPDATE items SET n = n + 1 WHERE id = 1")
 		p.reloads(1)
-		if p.f.session.Load() != session {
-			t.Fatalf("%q ended the session", payload)
-		}
 	}
 	leader.proxy.Cut()
 	w.exec("UPDATE items SET n = n + 1 WHERE id = 1")
 	p.reloads(1)
+	if got := p.f.Stats().Gaps; got != gaps {
+		t.Errorf("%d gaps", got-gaps)
+	}
 }
 
-func TestAStrangersBeatMovesNoWatermark(t *testing.T) {
+func TestAStrangersBeatSaysNothingOfLeases(t *testing.T) {
 	w := ownWorld(t)
-	leader, p := w.pair(Config{Patience: time.Minute})
-	forger := w.stranger()
-	p.awaitPoll()
-	forged := p.f.session.Load().census().beat
-	leader.proxy.Silence()
-	w.exec("UPDATE items SET n = 1 WHERE id = 1")
-	committed := p.now()
-	p.awaitPoll()
-	forged.Stamp = w.number("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8")
-	forger.show(forged.String())
-	p.awaitPoll()
-	if p.f.Source().Watermark() > committed {
-		t.Error("the watermark passed a commit that was not published")
-	}
+	_, p := w.pair(Config{})
+	forged := p.census().beat
+	forged.Members = 77
+	w.stranger().show(forged.start() + " 9000000000000")
 	groups, err := ReadGroups(t.Context(), w.pool)
 	w.must(err)
-	if sinceForged := w.number("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8") - forged.Stamp; groups[0].Lag.Microseconds() <= sinceForged {
-		t.Errorf("the group's lag is shown as %v", groups[0].Lag)
+	if got := p.census().beat; got.Members != 2 || groups[0].Members != 2 {
+		t.Errorf("the beat is read as %+v, and the group as %+v", got, groups[0])
 	}
 }
 
 func TestAStrangerWhoPosesAsTheStandbyStopsNoElection(t *testing.T) {
 	w := ownWorld(t)
 	leader := w.synced(Config{})
-	w.stranger().show(leader.f.group + " " + roleStandby)
+	forger := w.stranger()
+	forger.show(leader.f.group + " " + roleStandby)
+	forger.exec("SELECT pg_logical_emit_message(true, $1, $2::bytea)", leader.f.group, encode(request{Role: roleStandby}))
 	w.synced(Config{}).awaitStandby()
 }
 
@@ -101,16 +89,17 @@ func TestAStrangersRequestsStopNoLeader(t *testing.T) {
 	w.createItems()
 	leader, p := w.pair(Config{})
 	forger := w.stranger()
-	term := p.f.session.Load().census().beat.Term
-	large, _ := json.Marshal(request{ID: strings.Repeat("A", 1<<20)})
-	badShape, _ := json.Marshal(request{ID: "A", Look: true, Shapes: [][]byte{[]byte("{")}})
-	for _, text := range []string{`{"id":"\u20ac"}`, "{", string(large), string(badShape)} {
+	term := p.census().beat.Term
+	large := encode(request{Questions: []question{{ID: strings.Repeat("A", 1<<20)}}})
+	badShape := encode(request{Questions: []question{{ID: "A", Look: true, Shapes: [][]byte{[]byte("{")}}}})
+	for _, text := range []string{`{"questions":[{"id":"\u20ac"}],"id":"\u20ac"}`, "{", string(large), string(badShape)} {
 		forger.exec("SELECT pg_logical_emit_message(true, $1, $2::text)", p.f.group, text)
+		forger.exec("SELECT pg_logical_emit_message(true, $1, $2::text)", p.f.group+shapesSuffix, text)
 		w.exec("UPDATE items SET n = n + 1 WHERE id = 1")
 		w.must(p.syncWithin(20 * time.Second))
 		p.reloads(1)
 	}
-	if now := p.f.session.Load().census().beat.Term; now != term || !leader.f.Stats().Leading {
+	if now := p.census().beat.Term; now != term || !leader.f.Stats().Leading {
 		t.Error("the leader gave up")
 	}
 }

@@ -123,8 +123,7 @@ func TestAHugeUpdateEndsShapesInsteadOfNamingRows(t *testing.T) {
 
 func TestManyRefsCrossSeveralNotifications(t *testing.T) {
 	w := sharedWorld(t)
-	p := w.synced(Config{})
-	p.warm()
+	_, p := w.pair(Config{})
 	w.exec("INSERT INTO items (id) SELECT generate_series(100, 3000); UPDATE items SET n = 1 WHERE id < 5")
 	p.reloads(5)
 }
@@ -192,49 +191,13 @@ func TestAnIdleDatabaseStaysIdleAndAQuietTableHoldsNoWAL(t *testing.T) {
 	})
 }
 
-func TestOwnWritesAreNeverStale(t *testing.T) {
-	bothWays(t, func(t *testing.T, w *world) {
-		_, p := w.pair(Config{})
-		for n := range int64(50) {
-			w.exec(fmt.Sprintf("BEGIN; SET LOCAL synchronous_commit = %t; UPDATE items SET n = %d WHERE id = 1; COMMIT", n%2 == 0, n))
-			if p.f.Wrote(t.Context(), false); p.get(1) != n {
-				t.Fatalf("write %d was not read back", n)
-			}
-		}
-		w.exec("ALTER TABLE items ALTER n TYPE int USING 77")
-		p.f.Wrote(t.Context(), true)
-		p.readAll()
-	})
-}
-
-func TestWritersStopWaitingForAFrozenLeaderAndStillReadTheirWrites(t *testing.T) {
-	w := sharedWorld(t)
-	leader, p := w.pair(Config{})
-	leader.proxy.Silence()
-	var first int64
-	for n := range int64(3) {
-		w.exec("UPDATE items SET n = $1 WHERE id = 1", n+1)
-		if p.f.Wrote(t.Context(), false); p.get(1) != n+1 {
-			t.Fatalf("write %d was not read back", n+1)
-		}
-		if n == 0 {
-			first = p.f.gaveUp.Load()
-		}
-	}
-	if late := p.f.Stats().LateCommits; late != 3 || p.f.gaveUp.Load() != first {
-		t.Errorf("%d late commits; waited again: %t", late, p.f.gaveUp.Load() != first)
-	}
-	leader.proxy.Cut()
-	p.reloads(1)
-}
-
 func TestNoWriteWaitSendsNothing(t *testing.T) {
 	w := sharedWorld(t)
 	leader, p := w.pair(Config{NoWriteWait: true})
 	leader.proxy.Silence()
-	p.f.Wrote(t.Context(), false)
-	if loads, late := p.readAll(), p.f.Stats().LateCommits; loads != 0 || late != 0 {
-		t.Errorf("%d loads, %d late commits", loads, late)
+	p.f.Wrote(false)
+	if late := p.f.Stats().LateCommits; late != 0 {
+		t.Errorf("%d late commits", late)
 	}
 }
 
@@ -252,40 +215,13 @@ func TestShapesPastTheLimitAreRefused(t *testing.T) {
 	p.reloads(0)
 }
 
-// The write's Refs go by while its process is not listening, and the process is back before it waits.
-func TestAnOwnWriteJustBeforeANewSessionIsNotStale(t *testing.T) {
-	w := sharedWorld(t).withoutTrigger()
-	leader, p := w.pair(Config{})
-	resume := w.stallCatalog("pg_ts_config_map")
-	defer resume()
-	p.proxy.Cut()
-	w.eventually("the session to end", func() bool { return p.f.session.Load() == nil })
-	w.exec("UPDATE items SET n = 1 WHERE id = 1")
-	_, err := leader.f.session.Load().ask(t.Context(), request{})
-	w.must(err)
-	p.proxy.Heal()
-	w.eventually("a session that hears the leader", p.hearsLeader)
-	if p.f.Wrote(t.Context(), false); p.get(1) != 1 {
-		t.Error("the write was not read back")
-	}
-}
-
-func (p *process) hearsLeader() bool {
-	s := p.f.session.Load()
-	if s == nil {
-		return false
-	}
-	_, err := s.ask(p.Context(), request{})
-	return err == nil
-}
-
 func TestARequestNamesEachShapeOnce(t *testing.T) {
 	w := sharedWorld(t)
-	s := &session{follower: w.synced(Config{}).f, waiting: map[string]*exchange{}}
+	s := &member{follower: w.synced(Config{}).f, unanswered: map[string]*exchange{}}
 	a, b := []byte("a"), []byte("b")
-	s.enqueue(request{Look: true, Shapes: [][]byte{a, a}})
-	if e := s.enqueue(request{Look: true, Shapes: [][]byte{b, a}}); len(e.request.Shapes) != 2 {
-		t.Errorf("got %q", e.request.Shapes)
+	s.enqueue(question{Look: true, Shapes: [][]byte{a, a}})
+	if e := s.enqueue(question{Look: true, Shapes: [][]byte{b, a}}); len(e.question.Shapes) != 2 {
+		t.Errorf("got %q", e.question.Shapes)
 	}
 }
 

@@ -57,7 +57,7 @@ func TestWithATriggerAnOwnWriteAsksNothingOfTheCatalogs(t *testing.T) {
 	p.awaitAnnounced()
 	defer w.stallCatalog("pg_event_trigger")()
 	w.exec("UPDATE items SET n = 1 WHERE id = 1")
-	_, err := p.f.session.Load().ask(t.Context(), request{Wrote: true})
+	_, err := p.f.ask(t.Context(), question{Wrote: true})
 	w.must(err)
 	if got := p.get(1); got != 1 {
 		t.Errorf("got %d", got)

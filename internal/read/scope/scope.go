@@ -239,14 +239,12 @@ func (s *Scope) RestOn(src *source.Source) {
 	}
 }
 
-// ReadUnfollowed keeps out of the cache a result that read src where its changes are
-// not followed. Reads that join the load still get it, but not after this:
+// ReadUnfollowed keeps out of the cache a result that read a database where its changes
+// are not followed. It answers only the reads that started before the load did:
 //
-//	loader: reads the old row    writer: commits    this process: must see that, and joins
-func (s *Scope) ReadUnfollowed(src *source.Source) {
-	text, lasts := src.Unfollowed()
-	s.Depend(text)
-	s.Change(func(o *Origin) { o.Transient, o.Deadlines = true, o.CappedBy(entry.EndingAt(o.Began.Add(lasts))) })
+//	loader: reads the old row    writer: commits, and waits for no one    reader: starts, and joins
+func (s *Scope) ReadUnfollowed() {
+	s.Change(func(o *Origin) { o.Transient, o.Deadlines = true, o.CappedBy(entry.EndingAt(o.Began)) })
 }
 
 // Inherit makes the entry last no longer, and count as no newer, than one it read.

@@ -110,7 +110,7 @@ func (s *Store) SetWatermark(ctx context.Context, source string, micros int64) e
 // watermarkName keeps a tracked source's watermarks apart by id secret. Its leader
 // publishes only what the processes with its own secret have asked for.
 func (s *Store) watermarkName(source string) string {
-	if s.HasSecret() && strings.HasPrefix(source, ref.Tracked("")) {
+	if s.HasSecret() && ref.IsInternal(source) {
 		return source + "#" + s.cfg.Secret
 	}
 	return source
