@@ -25,6 +25,7 @@ type call struct {
 	readings  []*reading
 
 	batch     bool
+	copies    bool
 	rewritten bool // a QueryRewriter decides its text, so it is observed only once it has been sent
 	sent      bool
 	several   bool // it is more than one statement
@@ -52,7 +53,7 @@ func (t *tracer) newCall(ctx context.Context, conn *pgx.Conn) *call {
 	c := &call{tracer: t, began: t.core.Now()}
 	c.load, c.byContext = t.loader(ctx)
 	// A hook may read a cache, and that loader's SQL is not the hook's.
-	if a := acquisitionIn(ctx); a != nil && c.load != nil && a.load.Call == c.load.Call {
+	if a := acquisitionIn(ctx); a != nil && c.load != nil && a.load != nil && a.load.Call == c.load.Call {
 		c.load = nil
 	}
 	if conn.IsClosed() || conn.PgConn().IsBusy() {
@@ -60,8 +61,8 @@ func (t *tracer) newCall(ctx context.Context, conn *pgx.Conn) *call {
 	}
 	s := t.session(conn)
 	c.session, s.running = s, c
-	if s.tap.enterCall() {
-		s.identity = nil
+	if s.tap.enterCall() { // what was sent through PgConn may have done anything
+		s.identity, s.switched = nil, true
 	}
 	if !s.inTransaction() {
 		if s.tx.set {
@@ -81,6 +82,12 @@ func (c *call) send(ctx context.Context, sql string, args []any) {
 	if rewriter == nil || q.rewriteIfPure(ctx, rewriter) {
 		c.observe(ctx, &q)
 		return
+	}
+	if !c.session.tap.connected() {
+		c.session.tx.effects |= writes
+		if c.load != nil {
+			c.tracer.refuseLoad(c.load, "(a rewritten query)", private(reasonNoTap))
+		}
 	}
 	c.rewritten = true
 	c.prepareForSnapshot(ctx)
@@ -134,7 +141,9 @@ func (c *call) observe(ctx context.Context, q *query) {
 	if c.sets || s.tx.set && !st.kind.Reads { // ROLLBACK TO undoes a SET
 		s.identity, s.tx.set = nil, true
 	}
-	s.noteUse(ctx, does, c.began)
+	if does.has(switches) {
+		s.noteSwitch(ctx)
+	}
 }
 
 // prepareForSnapshot finds how far a standby has replayed, while that still says what the
@@ -160,9 +169,6 @@ func (c *call) track(ctx context.Context, q *query) {
 	}
 	kind := r.statement.kind
 	switch {
-	case kind.Appends && !c.byContext:
-		c.load = nil // such as a line of an audit log, written in the background
-		return
 	case s.inTransaction() && s.tx.began < c.load.Began():
 		r.refuse(private("it ran in a transaction that began before the load"))
 	case r.options&untracked != 0:

@@ -2,6 +2,7 @@ package larderpg_test
 
 import (
 	"context"
+	"strconv"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -74,7 +75,7 @@ func TestAWriteThatTheLoaderMayRestOnIsNotStored(t *testing.T) {
 
 func TestWorkInTheBackgroundDoesNotKeepAnEntryFromBeingStored(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, "CREATE TABLE visits (page text); CREATE TABLE views AS SELECT 0 AS n")
+	s := newShop(t, "CREATE TABLE views AS SELECT 0 AS n")
 	background := s.attach(s.url, func(*pgx.ConnConfig) {})
 	var group errgroup.Group
 	exec := func(sql string) {
@@ -83,13 +84,6 @@ func TestWorkInTheBackgroundDoesNotKeepAnEntryFromBeingStored(t *testing.T) {
 			return err
 		})
 	}
-	s.expectFirstBrand("logged", func(ctx context.Context) (string, error) {
-		exec("INSERT INTO visits VALUES ('brand')")
-		if err := group.Wait(); err != nil {
-			return "", err
-		}
-		return selecting(s.pool, firstBrand)(ctx)
-	})
 
 	// The UPDATE begins during the load, and ends after it.
 	tx, err := s.other.Begin(t.Context())
@@ -187,7 +181,64 @@ func TestATenantChosenOnTheConnectionDoesNotReachAnother(t *testing.T) {
 			}
 		}
 	}
+	// Middleware gets a new connection, and chooses its tenant before the load.
+	hooked.Reset()
+	conn, err := hooked.Acquire(context.WithValue(t.Context(), tenantKey{}, "ann"))
+	noError(t, err)
+	s.expectNotStored("acquired", selecting(conn, notes), "SessionInKey")
+	conn.Release()
+	for name, choose := range map[string]func(*pgx.Conn) error{
+		"SET": func(c *pgx.Conn) error { _, err := c.Exec(t.Context(), "SET search_path = ann"); return err },
+		"DO": func(c *pgx.Conn) error {
+			_, err := c.Exec(t.Context(), "DO 'BEGIN PERFORM set_config(''search_path'', ''ann'', false); END'")
+			return err
+		},
+		"PgConn": func(c *pgx.Conn) error { return c.PgConn().Exec(t.Context(), "SET search_path = ann").Close() },
+	} {
+		conn, err := pgx.ConnectConfig(t.Context(), s.pool.Config().ConnConfig)
+		noError(t, err)
+		noError(t, choose(conn))
+		s.expectNotStored(name, selecting(conn, notes), "SessionInKey")
+		noError(t, conn.Close(t.Context()))
+	}
 	s.expectNotStored("zone", after("SET LOCAL TIME ZONE 'Asia/Tokyo'", "SELECT to_timestamp(0)::text"), "SessionInKey")
 	s.expect("ann's", sessionInKey(after("SET LOCAL search_path = ann", notes)), []string{"DELETE FROM bob.notes"}, []string{"DELETE FROM ann.notes"})
 	s.expectFirstBrand("timeout", after("SET LOCAL statement_timeout = '1min'", firstBrand))
+}
+
+func TestAnInsertWithAnotherContextIsPartOfTheLoad(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, "CREATE TABLE used (token text PRIMARY KEY); CREATE TABLE visits (page text)")
+	for _, want := range []string{"true", "false"} {
+		got, _ := s.get("token", func(context.Context) (string, error) {
+			_, err := s.pool.Exec(context.Background(), "INSERT INTO used VALUES ('t')")
+			return strconv.FormatBool(err == nil), nil
+		})
+		if got != want {
+			t.Errorf("the token is valid: %s; want %s", got, want)
+		}
+	}
+	s.expectNotStored("batch", func(context.Context) (string, error) {
+		var batch pgx.Batch
+		batch.Queue("INSERT INTO visits VALUES ('brand')")
+		batch.Queue(firstBrand)
+		return "", s.pool.SendBatch(context.Background(), &batch).Close()
+	}, "writ")
+	s.expectFirstBrand("logged", func(ctx context.Context) (string, error) {
+		if _, err := s.pool.Exec(larderpg.Untracked(context.Background()), "INSERT INTO visits VALUES ('brand')"); err != nil {
+			return "", err
+		}
+		return selecting(s.pool, firstBrand)(ctx)
+	})
+}
+
+func TestSQLThroughPgConnIsNoticedAfterACopyThatFailed(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, "")
+	if _, err := s.pool.CopyFrom(t.Context(), pgx.Identifier{"brands"}, []string{"missing"}, pgx.CopyFromRows(nil)); err == nil {
+		t.Fatal("the copy succeeded")
+	}
+	s.expectNotStored("raw", func(ctx context.Context) (string, error) {
+		return "", s.pool.AcquireFunc(ctx, func(c *pgxpool.Conn) error { return c.Conn().PgConn().Exec(ctx, firstBrand).Close() })
+	}, "PgConn")
 }

@@ -33,7 +33,7 @@ func effectOfText(st pgtext.Statement) (e effect) {
 	if st.Writes && st.Sets { // DDL, or a CALL or the like
 		e |= defines
 	}
-	if st.Switches {
+	if st.Switches || st.Writes && st.Sets && !st.Defines { // a CALL or a DO may do anything
 		e |= switches | sets
 	}
 	return e
@@ -84,7 +84,7 @@ func (t *tracer) hiddenEffects(ctx context.Context, s *session, st *statement, m
 	}
 	known := t.effectsFor(ctx, s, mayAsk)
 	if known == nil || known.failed != nil {
-		return writes | sets
+		return writes | sets | switches
 	}
 	var all effect
 	for _, mention := range st.mentions {

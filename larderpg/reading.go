@@ -54,7 +54,7 @@ type resolution struct {
 // follow resolves the reading. If mayTap, it is the only query that the connection is about to send.
 func (r *reading) follow(ctx context.Context, s *session, mayTap bool) {
 	if !s.tap.connected() {
-		r.refuse(private("its connection's BuildFrontend was set after Attach; call Attach last"))
+		r.refuse(private(reasonNoTap))
 		return
 	}
 	if err := r.resolve(ctx, s); err != nil {
@@ -140,7 +140,7 @@ func (r *reading) checkSession(ctx context.Context, s *session) (*identity, erro
 	if id.Server.Database != r.tracer.follower.Database() {
 		return nil, r.unplanned("its connection is to another database than the tracker's")
 	}
-	if id.Switched && s.switchedAt >= began && r.options&sessionInKey == 0 {
+	if id.Switched && s.switched && r.options&sessionInKey == 0 {
 		return nil, private("its role, search_path, time zone or the like was set after connecting, so its result may differ " +
 			"between callers; if the key tells them apart, use larderpg.SessionInKey")
 	}

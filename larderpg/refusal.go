@@ -21,7 +21,10 @@ type private string
 
 func (p private) Error() string { return string(p) }
 
-const reasonWrites = "it writes, or may; if the value does not rest on that, use larderpg.Untracked"
+const (
+	reasonWrites = "it writes, or may; if the value does not rest on that, use larderpg.Untracked"
+	reasonNoTap  = "its connection's BuildFrontend was set after Attach; call Attach last"
+)
 
 // failure is the refusal for an error of the database. The error's text may quote a value.
 func failure(err error) error {

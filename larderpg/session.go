@@ -32,13 +32,12 @@ type session struct {
 	tx       transaction
 	running  *call // or nil
 
-	// switchedAt is when the role or a setting such as search_path was last set, or 0.
-	// While the connection is being set up, that holds for all who will use it. Once it
-	// is in use, it is set for one caller or another, and switchedAt becomes clock.Never.
-	switchedAt  clock.Time
-	inUse       bool
-	wasAcquired bool
-	connectHook <-chan struct{} // the Done of the context that its pool gives AfterConnect, or nil
+	// switched says that the role or a setting such as search_path may have been set for one
+	// caller or another. Only what a pgxpool's AfterConnect sets is known to hold for all.
+	switched       bool
+	switchedInHook bool // by a pool's hook that runs for each caller
+	wasAcquired    bool
+	connectHook    <-chan struct{} // the Done of the context that its pool gives AfterConnect, or nil
 }
 
 // A transaction is the one that is open, or else the statement that is running.
@@ -78,25 +77,20 @@ func (s *session) speaksUTF8() bool {
 	return client == "UTF8" || client == "SQL_ASCII" && (stored == "SQL_ASCII" || stored == "UTF8")
 }
 
-// noteUse keeps switchedAt, for a statement sent with ctx.
-func (s *session) noteUse(ctx context.Context, does effect, now clock.Time) {
-	switch {
-	case !s.wasAcquired && s.connectHook != nil && s.connectHook == ctx.Done():
-	case !does.has(sets):
-		s.inUse = true
-	case does.has(switches) && s.inUse:
-		s.switchedAt = clock.Never
-	case does.has(switches):
-		s.switchedAt = now
+// noteSwitch is called for a statement, sent with ctx, that may switch.
+func (s *session) noteSwitch(ctx context.Context) {
+	if s.wasAcquired || s.connectHook == nil || s.connectHook != ctx.Done() {
+		s.switched = true
+		s.switchedInHook = s.switchedInHook || acquisitionIn(ctx) != nil
 	}
 }
 
 // acquired is called when a pool hands the connection out. What came before the first time was set-up.
-func (s *session) acquired(now clock.Time) {
+func (s *session) acquired() {
 	if !s.wasAcquired {
-		s.switchedAt = min(s.switchedAt, now)
+		s.switched = s.switchedInHook
 	}
-	s.wasAcquired, s.inUse = true, true
+	s.wasAcquired = true
 }
 
 // An identity is all about a session that decides what a query's text means.
@@ -127,7 +121,7 @@ func (s *session) identify(ctx context.Context, since clock.Time) (*identity, er
 		return id, nil
 	}
 	id := &identity{readAt: s.now()}
-	rows, err := s.borrow(ctx).Query(ctx, identitySQL, strconv.AppendBool(nil, s.switchedAt != 0), []byte(s.user))
+	rows, err := s.borrow(ctx).Query(ctx, identitySQL, strconv.AppendBool(nil, s.switched), []byte(s.user))
 	if err != nil {
 		return nil, err
 	}

@@ -108,7 +108,7 @@ const standbySQL = `SELECT json_build_object('Server', ` + serverSQL + `, 'Repla
 func (t *tracer) readReplayed(ctx context.Context, s *session) (pglogrepl.LSN, error) {
 	primary, err := t.primary.identify(ctx)
 	if err != nil {
-		return 0, err
+		return 0, private(err.Error())
 	}
 	var standby struct {
 		Server   server

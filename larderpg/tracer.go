@@ -119,6 +119,7 @@ func (t *tracer) TraceBatchEnd(ctx context.Context, conn *pgx.Conn, data pgx.Tra
 
 func (t *tracer) TraceCopyFromStart(ctx context.Context, conn *pgx.Conn, data pgx.TraceCopyFromStartData) context.Context {
 	c := t.newCall(ctx, conn)
+	c.copies = true
 	c.send(ctx, "COPY "+data.TableName.Sanitize()+" FROM STDIN", nil)
 	return c.in(ctx)
 }
@@ -135,7 +136,11 @@ func (t *tracer) TracePrepareStart(ctx context.Context, conn *pgx.Conn, data pgx
 func (t *tracer) TracePrepareEnd(ctx context.Context, conn *pgx.Conn, data pgx.TracePrepareEndData) {
 	s := t.session(conn)
 	s.tap.endPrepare(data.Err == nil)
-	if data.Err != nil && !s.tap.inCall() { // a call reports its own failure
+	switch {
+	case data.Err == nil:
+	case s.running != nil && s.running.copies: // pgx then returns without a call of TraceCopyFromEnd
+		s.running.end(ctx, pgconn.CommandTag{}, data.Err)
+	case !s.tap.inCall(): // a call reports its own failure
 		t.failedBeforeQuery(ctx, "(preparing a statement)", data.Err)
 	}
 }
@@ -159,7 +164,7 @@ func (t *tracer) TraceConnectEnd(ctx context.Context, data pgx.TraceConnectEndDa
 // not taken for the loader's. The pool connects under a context that has the same
 // values and another Done, which tells AfterConnect from PrepareConn.
 type acquisition struct {
-	load *scope.Scope
+	load *scope.Scope // nil unless a loader is acquiring
 	done <-chan struct{}
 }
 
@@ -172,9 +177,6 @@ func acquisitionIn(ctx context.Context) *acquisition {
 
 func (t *tracer) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpool.TraceAcquireStartData) context.Context {
 	load, _ := t.loader(ctx)
-	if load == nil {
-		return ctx
-	}
 	return context.WithValue(ctx, acquisitionKey{}, &acquisition{load, ctx.Done()})
 }
 
@@ -183,7 +185,7 @@ func (t *tracer) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxp
 		t.failedBeforeQuery(ctx, "(getting a connection)", data.Err)
 		return
 	}
-	t.session(data.Conn).acquired(t.core.Now())
+	t.session(data.Conn).acquired()
 }
 
 // failedBeforeQuery keeps the result of a loader that goes on from being stored.

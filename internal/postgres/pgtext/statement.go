@@ -18,7 +18,6 @@ type Statement struct {
 	Snapshot  bool // it asks for one snapshot for the whole transaction
 	Imports   bool // it takes another transaction's snapshot
 	Several   bool // it is more than one statement
-	Appends   bool // it only inserts the rows that it lists, and its caller learns nothing but whether it failed
 }
 
 // Classify returns what sql may do.
@@ -38,7 +37,6 @@ func Classify(sql string) Statement {
 		}
 		tokens = tokens[min(end+1, len(tokens)):]
 	}
-	s.Appends = s.Appends && !s.Several
 	return s
 }
 
@@ -65,7 +63,6 @@ func (s *Statement) add(tokens Tokens) {
 		s.Reads = true
 	case "insert", "update", "delete", "merge", "truncate", "copy":
 		s.Writes = true
-		s.Appends = tokens[0].Is("insert") && !slices.ContainsFunc([]string{"returning", "select", "conflict", "table"}, tokens.Has)
 	case "begin", "start":
 		s.Begins = true
 		s.Snapshot = s.Snapshot || tokens.Has("repeatable") || tokens.Has("serializable")

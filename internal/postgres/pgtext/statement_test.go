@@ -14,7 +14,7 @@ func TestClassify(t *testing.T) {
 		"SELECT 1 INTO t":                                                           {Reads: true, Plannable: true, Writes: true, Sets: true, Defines: true},
 		"SELECT Set_Config('a', 'b', true)":                                         {Reads: true, Plannable: true, Sets: true},
 		"begin isolation level repeatable read":                                     {Snapshot: true, Begins: true},
-		"INSERT INTO t VALUES ($1)":                                                 {Writes: true, Appends: true},
+		"INSERT INTO t VALUES ($1)":                                                 {Writes: true},
 		"INSERT INTO t VALUES ($1) RETURNING id":                                    {Writes: true},
 		"SET LOCAL statement_timeout = 5":                                           {Sets: true},
 		"SET LOCAL Search_Path = a":                                                 {Sets: true, Switches: true},
