@@ -62,7 +62,7 @@ func (t *tracer) newCall(ctx context.Context, conn *pgx.Conn) *call {
 	s := t.session(conn)
 	c.session, s.running = s, c
 	if s.tap.enterCall() { // what was sent through PgConn may have done anything
-		s.identity, s.switched = nil, true
+		s.identity, s.switched, s.tx.written.anywhere = nil, true, true
 	}
 	if !s.inTransaction() {
 		if s.tx.set {
@@ -224,7 +224,7 @@ func (c *call) end(ctx context.Context, tag pgconn.CommandTag, err error) {
 // awaitCommit waits for the fleet if the call may have committed a write that changes an entry.
 func (c *call) awaitCommit(tag pgconn.CommandTag, err error) {
 	s, pg := c.session, c.session.conn.PgConn()
-	if !s.tx.effects.has(writes) || s.inTransaction() && !c.commits && !pg.IsBusy() {
+	if !s.tx.effects.has(writes) && !s.tx.written.anywhere || s.inTransaction() && !c.commits && !pg.IsBusy() {
 		return
 	}
 	tx := s.tx

@@ -44,8 +44,9 @@ type Source struct {
 	patience time.Duration // if it is tracked: how long it waits for one answer of Redis
 	silent   atomic.Bool   // Redis has outlasted that, and has not answered Now since
 
-	mu    sync.Mutex // protects stops
-	stops []func()   // one for each OnRefs
+	mu    sync.Mutex            // protects the fields below
+	stops []func()              // one for each OnRefs
+	told  []func(refs []string) // likewise
 }
 
 // Outbox returns the Source of the outbox with this name, which may be empty.

@@ -69,7 +69,7 @@ func (s *Source) Close() {
 	for _, stop := range s.stops {
 		stop()
 	}
-	s.stops = nil
+	s.stops, s.told = nil, nil
 	s.change(func(v *view.View, known *view.Source) {
 		*known = view.Source{Logged: known.Logged}
 		s.set.State.Drop(v, s.All())
@@ -132,6 +132,11 @@ func (s *Source) Hear(refs []string, at Position) {
 // StartListening says that, from now on, Hear gets every batch with no gap. Batches
 // before that may have been missed, so it gives up the lease.
 func (s *Source) StartListening() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, tell := range s.told {
+		tell([]string{s.All()})
+	}
 	s.change(func(v *view.View, known *view.Source) {
 		if known.Heard < known.Survived {
 			s.set.State.Drop(v, s.All())
@@ -181,5 +186,5 @@ func (s *Source) OnRefs(fn func(refs []string)) {
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stops = append(s.stops, stop)
+	s.stops, s.told = append(s.stops, stop), append(s.told, fn)
 }

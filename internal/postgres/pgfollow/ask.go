@@ -165,9 +165,10 @@ func (f *Follower) Wrote(schema bool) {
 	}
 	f.waits.Add(1)
 	committed := time.Now()
-	wait := f.member.leaderStatus().lease
+	f.lastWrite.Store(int64(f.core.Now()))
+	wait := maxLease
 	if !f.src.Leased() { // the leader may be in trouble, and if it has been for a while, so are all leases
-		wait = min(wait, f.leasesEnd(committed, wait).Sub(committed))
+		wait = min(wait, f.leasesEnd(committed).Sub(committed))
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), committed.Add(wait))
 	defer cancel()
@@ -182,9 +183,9 @@ func (f *Follower) Wrote(schema bool) {
 }
 
 // leasesEnd asks the database when the leases that were granted before a commit end.
-func (f *Follower) leasesEnd(committed time.Time, lease time.Duration) time.Time {
-	latest := committed.Add(lease)
-	ctx, cancel := context.WithTimeout(f.running, lease/4)
+func (f *Follower) leasesEnd(committed time.Time) time.Time {
+	latest := committed.Add(maxLease)
+	ctx, cancel := context.WithTimeout(f.running, maxLease/4)
 	defer cancel()
 	c, err := f.link.census(ctx)
 	switch {
@@ -193,7 +194,7 @@ func (f *Follower) leasesEnd(committed time.Time, lease time.Duration) time.Time
 	case c.led():
 		return c.returned.Add(time.UnixMilli(c.beat.LeasesEnd).Sub(c.serverTime))
 	case !c.vacantSince.IsZero():
-		return c.vacantSince.Add(lease)
+		return c.vacantSince.Add(maxLease)
 	}
 	return latest
 }

@@ -2,6 +2,7 @@ package pgfollow
 
 import (
 	"context"
+	"maps"
 	"regexp"
 	"slices"
 	"sync"
@@ -34,6 +35,7 @@ type coordinator struct {
 
 	mu        sync.Mutex // protects the fields below; it is held while a message is sent, which keeps their order
 	roster    roster
+	left      map[memberID]clock.Time // when, for those that have left lately
 	history   history
 	tables    []uint32 // in use, sorted; they stay so until the term ends
 	tablesSeq uint64   // of the news that last added one
@@ -57,6 +59,9 @@ func (c *coordinator) receive(r request, by route) {
 	defer c.mu.Unlock()
 	now := f.core.Now()
 	s, known := c.roster[id]
+	if r.Leaving && known {
+		c.left[id] = now
+	}
 	switch {
 	case c.history.seq == 0: // the term has not been announced; the member asks again when it is
 		return
@@ -65,7 +70,7 @@ func (c *coordinator) receive(r request, by route) {
 		c.handOver()
 		c.release()
 		return
-	case r.Leaving:
+	case r.Leaving, c.left[id] != 0: // a request that the last one overtook must not bring a lease
 		return
 	case !known:
 		s = new(seat)
@@ -260,6 +265,7 @@ func (c *coordinator) tick() {
 			delete(c.roster, id)
 		}
 	}
+	maps.DeleteFunc(c.left, func(_ memberID, at clock.Time) bool { return now.Sub(at) > f.cfg.Patience })
 	if len(c.roster) != before {
 		c.handOver()
 	}

@@ -279,12 +279,13 @@ func TestRefsThatMissedRedisReachItBeforeItsWatermark(t *testing.T) {
 				standby.sync()
 			}
 			w.redisURL = w.redis.URL()
-			late := w.open(Config{RequireRedis: true}, 300*time.Millisecond)
-			if late.syncWithin(300*time.Millisecond) == nil {
-				t.Error("Sync passed a commit that this process has not heard of")
+			late := w.synced(Config{RequireRedis: true})
+			if late.get(1) != 1 {
+				t.Error("an entry in Redis was served, although its Ref has not reached the log")
 			}
 			proxy.Heal()
-			late.warm()
+			w.eventually("the log to have caught up", func() bool { return !late.f.member.logIsBehind() })
+			w.synced(Config{RequireRedis: true}).warm()
 		})
 	}
 }
@@ -433,4 +434,10 @@ func TestAProblemOlderThanTheLeaderRefusesNoShape(t *testing.T) {
 	p := w.synced(Config{})
 	p.f.problem.Store(new(errNoLeader.Error()))
 	w.must(p.f.Register(t.Context(), pgshape.New(w.items, nil, nil, true)))
+}
+
+func (m *member) logIsBehind() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.leader.Progress.Behind
 }

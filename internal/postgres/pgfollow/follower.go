@@ -59,7 +59,8 @@ type Config struct {
 }
 
 const (
-	// maxLease limits a lease, and so a writer's wait for a process that has died.
+	// maxLease limits a lease, and so a writer's wait for a process that has died. Processes
+	// may differ in CommitLag, so it is all that is known of a lease that another has granted.
 	maxLease = time.Second
 
 	// openWait limits each of Open's waits: for a connection, and for the first lease.
@@ -96,9 +97,9 @@ type Follower struct {
 	known   atomic.Pointer[registrations]
 	schemas atomic.Uint64
 
-	lastLateCommit atomic.Int64 // a clock.Time
-	server         atomic.Uint64
-	problem        atomic.Pointer[string]
+	lastWrite, lastLateCommit atomic.Int64 // each a clock.Time
+	server                    atomic.Uint64
+	problem                   atomic.Pointer[string]
 
 	changes, gaps, waits, lateCommits atomic.Int64
 
@@ -275,7 +276,7 @@ type Stats struct {
 
 	Shapes      int   // registered in the group; only the leader and the standby know
 	Changes     int64 // rows decoded here
-	Gaps        int64 // times that a leader ended every entry
+	Gaps        int64 // times that changes were missed, by a leader or here
 	Waits       int64 // own writes that waited for the fleet
 	LateCommits int64 // own writes that the leader did not confirm, so that they waited for leases to end
 }
@@ -297,6 +298,10 @@ func (f *Follower) Stats() Stats {
 // The source's entries are no longer served here.
 func (f *Follower) Close(ctx context.Context) error {
 	f.closing.Do(func() {
+		// Stopping ends any statement that a silent server holds up.
+		ctx, cancel := context.WithTimeout(ctx, 2*handoverWait+f.tick())
+		defer cancel()
+		defer context.AfterFunc(ctx, f.stop)()
 		f.sendLast(ctx, f.member.leave())
 		if c := f.leading.Load(); c != nil {
 			f.handOver(ctx, c)

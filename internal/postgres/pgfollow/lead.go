@@ -73,7 +73,7 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 		// Without a ledger it is not known who has a lease from a leader that has just gone. So
 		// there is no barrier, and with that no lease and no answer, until all such have ended.
 		if !last.complete {
-			clock.Sleep(ctx, f.lease)
+			clock.Sleep(ctx, maxLease)
 		}
 		return w.watch(ctx)
 	})
@@ -84,17 +84,16 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 // beginTerm shows the first beat, and takes over the members of the last leader with their leases.
 func (c *candidate) beginTerm(ctx context.Context, t *term, last ledger, fail context.CancelCauseFunc) (*coordinator, error) {
 	f := c.follower
-	lease := max(last.lease, f.lease)
 	co := &coordinator{
 		follower: f, term: t, locks: c.locks, life: ctx, fail: fail, after: last.at,
-		roster: roster{}, tables: []uint32{}, asked: map[string]asked{}, heldTimer: time.NewTimer(lease),
+		roster: roster{}, tables: []uint32{}, asked: map[string]asked{}, heldTimer: time.NewTimer(maxLease), left: map[memberID]clock.Time{},
 	}
 	for _, id := range last.members {
-		co.roster[id] = &seat{leaseEnds: f.core.Now().Add(lease)}
+		co.roster[id] = &seat{leaseEnds: f.core.Now().Add(maxLease)}
 	}
 	const sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8 FROM " + beatSQL
 	shown := beat{Term: t.slot, Members: max(len(last.members), 1)}
-	return co, c.locks.scan(ctx, sql, []any{shown.start(), lease.Milliseconds()}, &co.began)
+	return co, c.locks.scan(ctx, sql, []any{shown.start(), maxLease.Milliseconds()}, &co.began)
 }
 
 // listenToMembers waits briefly for the subscription, since members answer the term's first message at once.

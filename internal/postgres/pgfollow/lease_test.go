@@ -137,8 +137,12 @@ func TestAProcessThatClosesIsNotWaitedFor(t *testing.T) {
 			defer c.mu.Unlock()
 			return c.roster[p.f.member.id] != nil
 		}
+		overtaken, _ := p.f.member.nextRequest()
 		p.close()
 		w.eventually("its seat to go", func() bool { return !isSeated(leader, p) })
+		if leader.f.leading.Load().receive(overtaken, viaDatabase); isSeated(leader, p) {
+			t.Error("a late request gave it a seat again")
+		}
 		leader.close()
 		standby.sync()
 		if isSeated(standby, leader) || isSeated(standby, p) {
@@ -155,7 +159,7 @@ func TestWritersWaitOnceForAFrozenLeader(t *testing.T) {
 		p.write(p, leader)
 		w.eventually("the database to show that all leases have ended", func() bool {
 			now := time.Now()
-			return p.f.leasesEnd(now, p.f.lease).Before(now)
+			return p.f.leasesEnd(now).Before(now)
 		})
 		p.write(p, leader)
 		if late := p.f.Stats().LateCommits; late != 2 {
@@ -172,7 +176,7 @@ func TestWritersDoNotWaitWhileNoProcessLeads(t *testing.T) {
 	p := w.start(w.asReader(Config{}))
 	w.eventually("the database to show that there is no lease", func() bool {
 		now := time.Now()
-		return p.f.leasesEnd(now, p.f.lease).Before(now)
+		return p.f.leasesEnd(now).Before(now)
 	})
 }
 
@@ -191,7 +195,8 @@ func TestANewLeaderHonoursTheLeasesOfTheLast(t *testing.T) {
 	for name, hasLedger := range map[string]bool{"from its ledger": true, "without one": false} {
 		t.Run(name, func(t *testing.T) {
 			w := sharedWorld(t)
-			leader, heir := w.pair(Config{})
+			leader, heir := w.synced(Config{}), w.synced(Config{CommitLag: 300 * time.Millisecond}) // it grants shorter leases
+			heir.awaitStandby()
 			deaf := w.isolable(Config{})
 			if !hasLedger {
 				gate := heir.proxy.Hold(testserver.Contains("marker"))
@@ -262,15 +267,20 @@ func TestWithoutRedisTheLastFifthOfTheConnectionsIsLeftFree(t *testing.T) {
 		fleet = append(fleet, w.start(Config{}))
 	}
 	w.eventually("a fifth to be free", func() bool { return w.number("SELECT count(*) FROM pg_stat_activity WHERE datid IS NOT NULL") <= 12 })
-	refused := 0
+	refused, writer := 0, leader
 	for _, p := range fleet {
 		p.get(1)
 		if p.f.Stats().Problem == errNoRoom.Error() {
-			refused++
+			refused, writer = refused+1, p
 		}
 	}
 	if refused == 0 || refused == len(fleet) {
 		t.Errorf("%d of %d processes found no room", refused, len(fleet))
 	}
 	leader.write(fleet...)
+	w.eventually("a writer to get a connection all the same", func() bool {
+		late := writer.f.Stats().LateCommits
+		writer.write()
+		return writer.f.Stats().LateCommits == late
+	})
 }

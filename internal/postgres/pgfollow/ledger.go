@@ -3,7 +3,6 @@ package pgfollow
 import (
 	"crypto/rand"
 	"maps"
-	"time"
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
@@ -19,7 +18,6 @@ type ledger struct {
 	term     string
 	shapes   map[string]pgshape.Registered // by group
 	members  []memberID
-	lease    time.Duration
 	complete bool // shapes lacks none of the leader's
 
 	marker   string // that finalLedger waits for
@@ -36,7 +34,7 @@ func (l *ledger) record(m message, now clock.Time) {
 	if m.Handover.AllShapes || m.At.Term != l.term {
 		l.shapes, l.complete = map[string]pgshape.Registered{}, m.Handover.AllShapes
 	}
-	l.term, l.members, l.lease = m.At.Term, m.Handover.Members, m.Lease
+	l.term, l.members = m.At.Term, m.Handover.Members
 	for _, listed := range m.Handover.Shapes {
 		shape, err := pgshape.Parse(string(listed.Text))
 		if err != nil {

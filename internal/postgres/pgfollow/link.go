@@ -177,13 +177,25 @@ func (l *link) closed(ctx context.Context, err error) {
 		f.report(err)
 	}
 	if errors.Is(err, errNoRoom) {
-		clock.Sleep(ctx, noRoomPause/2+rand.N(noRoomPause))
+		pause, cancel := context.WithTimeout(ctx, noRoomPause/2+rand.N(noRoomPause))
+		for !l.servesWriters() && clock.Sleep(pause, f.tick()/4) {
+			continue // until the pause is over
+		}
+		cancel()
 	} else {
 		clock.Sleep(ctx, reconnectPause)
 	}
 	l.mu.Lock()
 	l.failure = nil
 	l.mu.Unlock()
+}
+
+// servesWriters reports whether the process has lately waited after a commit. It then keeps its link
+// however full the server is, since without one each commit would hold a connection for a whole lease.
+func (l *link) servesWriters() bool {
+	f := l.follower
+	last := clock.Time(f.lastWrite.Load())
+	return last != 0 && f.core.Now().Sub(last) < noRoomPause
 }
 
 // serve opens the link, and returns nil once it is no longer needed.
@@ -257,7 +269,7 @@ func (l *link) takeCensus(ctx context.Context, conn *connection, last census, ea
 	standing := l.holders > 0
 	l.mu.Unlock()
 	ears.judgeHeld(c.speakers)
-	if c.crowded && !standing && (c.led() || c.waiting || c.standby) { // someone has to lead, however full it is
+	if c.crowded && !standing && !l.servesWriters() && (c.led() || c.waiting || c.standby) { // someone has to lead, however full it is
 		return c, errNoRoom
 	}
 	if c.beat.Term != last.beat.Term {

@@ -32,6 +32,7 @@ type listener struct {
 	speakers, lastSpeakers []uint32
 
 	held        []*pgconn.Notification
+	overflowed  bool // one was dropped behind those held
 	parts       assembler
 	lockChecked time.Time
 }
@@ -44,6 +45,7 @@ func (l *listener) notified(_ *pgconn.PgConn, n *pgconn.Notification) {
 	case len(l.held) < maxHeld:
 		l.held = append(l.held, n)
 	default:
+		l.overflowed = true
 		l.follower.member.forgetLedger() // this one may have been a handover
 	}
 }
@@ -60,7 +62,10 @@ func (l *listener) judgeHeld(speakers []uint32) {
 			l.assemble(n.Payload)
 		}
 	}
-	l.held = nil
+	if l.overflowed {
+		l.follower.member.forgetLedger()
+	}
+	l.held, l.overflowed = nil, false
 }
 
 func (l *listener) assemble(payload string) {

@@ -106,7 +106,9 @@ func (m *member) catchUp(msg message) bool {
 	case m.applied.reaches(msg.At):
 		return true
 	case msg.Welcome:
-		f.forget()
+		if m.applied.Term != "" {
+			f.gaps.Add(1)
+		}
 		f.src.StartListening()
 	case !m.applied.reaches(place{msg.At.Term, msg.From}):
 		return false
@@ -145,7 +147,6 @@ type leaderStatus struct {
 	direct   bool          // it is being heard without the database
 	members  int
 	standby  string
-	lease    time.Duration // the longer of its and this process's
 	leaseAge time.Duration // of this process's latest, or of the Follower while it has had none
 }
 
@@ -156,8 +157,8 @@ func (m *member) leaderStatus() leaderStatus {
 	defer m.mu.Unlock()
 	n := leaderStatus{
 		term: m.leader.At.Term, silence: now.Sub(m.lastHeard()), members: m.leader.Members, standby: m.leader.Standby,
-		direct: now.Sub(max(m.heard[viaSelf], m.heard[viaRedis])) < f.longestSilence(),
-		lease:  max(m.leader.Lease, f.lease), leaseAge: now.Sub(max(m.granted, f.opened)),
+		direct:   now.Sub(max(m.heard[viaSelf], m.heard[viaRedis])) < f.longestSilence(),
+		leaseAge: now.Sub(max(m.granted, f.opened)),
 	}
 	if m.leader.Resigned {
 		n.silence = clock.MaxDuration

@@ -29,8 +29,8 @@ func (f *Follower) KnownLSN(ctx context.Context) (pglogrepl.LSN, error) {
 	if err != nil {
 		return 0, fmt.Errorf("reading the end of the WAL: %w", err)
 	}
-	// An own commit that the leader has not yet passed may not be flushed.
-	if f.src.Watermark() <= clock.Time(f.lastLateCommit.Load()) {
+	// A commit whose writer has given up on the leader may not be flushed.
+	if !f.src.Leased() || f.src.Watermark() <= clock.Time(f.lastLateCommit.Load()) {
 		return end.inserted, nil
 	}
 	// Only flushed WAL is streamed, to the leader as to a standby.

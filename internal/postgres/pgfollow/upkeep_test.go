@@ -55,13 +55,15 @@ func TestWithATriggerAnOwnWriteAsksNothingOfTheCatalogs(t *testing.T) {
 	p := w.synced(Config{Patience: time.Minute})
 	p.warm()
 	p.awaitAnnounced()
-	defer w.stallCatalog("pg_event_trigger")()
-	w.exec("UPDATE items SET n = 1 WHERE id = 1")
-	_, err := p.f.ask(t.Context(), question{Wrote: true})
-	w.must(err)
-	if got := p.get(1); got != 1 {
-		t.Errorf("got %d", got)
-	}
+	// The leader also looks at that catalog by the clock, and then it takes another try.
+	w.eventually("a write to be confirmed while a catalog is locked", func() bool {
+		p.sync()
+		lock := p.begin("LOCK pg_event_trigger")
+		defer func() { p.must(lock.Rollback(p.Context())) }()
+		late := p.f.Stats().LateCommits
+		p.write(p)
+		return p.f.Stats().LateCommits == late
+	})
 }
 
 // A function leaves no other sign than the trigger's message.
