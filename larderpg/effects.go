@@ -33,7 +33,7 @@ func effectOfText(st pgtext.Statement) (e effect) {
 	if st.Writes && st.Sets { // DDL, or a CALL or the like
 		e |= defines
 	}
-	if st.Switches || st.Writes && st.Sets && !st.Defines { // a CALL or a DO may do anything
+	if st.Switches {
 		e |= switches | sets
 	}
 	return e

@@ -1,6 +1,7 @@
 /*
- * The switch between the log and NOTIFY. The leader sends each commit's Refs both
- * ways, and a process goes by the later of the two watermarks.
+ * The switch between the log and the leader's own messages, which come by Pub/Sub or by
+ * NOTIFY; here NOTIFY stands for both. The leader sends each commit's Refs to the log and
+ * in a message, and a process has a watermark from each. lease.pml adds the lease.
  *
  * There is one row, and every commit changes it. Time is the count of commits.
  *

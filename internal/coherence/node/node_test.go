@@ -22,7 +22,7 @@ func TestCloseObeysItsContextWhileWitnessesAreOnTheirWay(t *testing.T) {
 	})
 	gate := proxy.Hold(testserver.Contains("#tag"))
 	defer gate.Release()
-	n.Witnesses.Add([]string{"#tag"}, n.Clock.Now().Add(time.Hour))
+	n.Witnesses.Add([]string{"#tag"}, n.State.Clock.Now().Add(time.Hour))
 	<-gate.Reached()
 
 	ended, cancel := context.WithCancel(t.Context())
@@ -30,7 +30,7 @@ func TestCloseObeysItsContextWhileWitnessesAreOnTheirWay(t *testing.T) {
 	closed := make(chan error, 1)
 	go func() { closed <- n.Close(ended) }()
 	testserver.Eventually(t, "Close to return", func() bool { return len(closed) > 0 })
-	if !n.View().Closed {
+	if !n.State.View().Closed {
 		t.Error("the Node is still open")
 	}
 }
@@ -45,7 +45,7 @@ func TestStartDoesNotDependOnTheFirstSeedThatItAsks(t *testing.T) {
 		MaxLag: time.Hour, Timeout: 10 * time.Second, Marks: 8, MaxPending: 8, Logger: slog.New(slog.DiscardHandler),
 	})
 	t.Cleanup(func() { n.Close(t.Context()) })
-	if v := n.View(); !v.Usable(n.Clock.Now()) {
+	if v := n.State.View(); !v.Usable(n.State.Clock.Now()) {
 		t.Errorf("Start returned without Redis: %v", v.Failure)
 	}
 }

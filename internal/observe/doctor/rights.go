@@ -58,7 +58,7 @@ func (e *exam) redisRights(ctx context.Context, hasJournal bool) Finding {
 		case len(missing) > 1 || len(missing) == 1 && missing[0] != "INFO":
 			return found(Failed, "this user may not run %s on %s", strings.Join(missing, ", "), key).advise(advice, grant)
 		case len(missing) == 1 && key != log:
-			return found(Warning, "this user may not run INFO, so a failover that loses invalidations can go unnoticed").advise("grant +info")
+			return found(Warning, "this user may not run INFO, so each broken connection is taken for a failover, and reloads everything").advise("grant +info")
 		}
 	}
 	return found(OK, "this user may run every command that caches need")

@@ -30,7 +30,7 @@ type Tracker struct {
 
 	Changes     int64 `json:"changes"`      // rows that this process has decoded
 	Gaps        int64 `json:"gaps"`         // times that all its entries were ended
-	LateCommits int64 `json:"late_commits"` // own writes whose wait ran out
+	LateCommits int64 `json:"late_commits"` // own writes that the leader did not confirm
 }
 
 // Following reports whether the tracker's entries are trusted.

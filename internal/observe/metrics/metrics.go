@@ -119,7 +119,7 @@ var cacheTable = newTable([]string{"cache"}, []row[cache]{
 	{"cache.load.time", Counter, Seconds, "Time spent in loads.", func(s cache) float64 { return s.LoadTime.Seconds() }},
 	// It falls when loads get quicker, so it is no counter.
 	{"cache.time_saved", Gauge, Seconds, "Hits so far times the mean time to load a key.", func(s cache) float64 { return s.TimeSaved.Seconds() }},
-	{"cache.unstorable", Counter, "", "Values that were too large, or that the codec refused.", func(s cache) float64 { return float64(s.Unstorable) }},
+	{"cache.unstorable", Counter, "", "Values that were too large, or that the codec cannot carry.", func(s cache) float64 { return float64(s.Unstorable) }},
 	{"cache.unreadable", Counter, "", "Entries in Redis that did not decrypt or decode.", func(s cache) float64 { return float64(s.Unreadable) }},
 	{"cache.entries", Gauge, "", "Entries in the local tier.", func(s cache) float64 { return float64(s.Entries) }},
 	{"cache.size", Gauge, Bytes, "Encoded size of the local tier; 0 without Options.MaxBytes.", func(s cache) float64 { return float64(s.Bytes) }},
@@ -134,7 +134,7 @@ var trackerTable = newTable([]string{"database"}, []row[tracker]{
 	{"tracker.lag", Gauge, Seconds, "Time since the process knew of every commit.", func(t tracker) float64 { return t.Lag.Seconds() }},
 	{"tracker.changes", Counter, "", "Changed rows that this process decoded.", func(t tracker) float64 { return float64(t.Changes) }},
 	{"tracker.gaps", Counter, "", "Times that all the database's entries were ended.", func(t tracker) float64 { return float64(t.Gaps) }},
-	{"tracker.late_commits", Counter, "", "Own writes whose wait to be followed ran out.", func(t tracker) float64 { return float64(t.LateCommits) }},
+	{"tracker.late_commits", Counter, "", "Own writes that the leader did not confirm, so that they waited for leases to end.", func(t tracker) float64 { return float64(t.LateCommits) }},
 })
 
 var queryTable = newTable(nil, []row[insight.QueryTotals]{

@@ -168,8 +168,8 @@ func (d *diagnosis) checkTracker(t, before insight.Tracker) {
 		d.add(false, "Every entry that rests on it is being loaded again.", "The changes of the database %s had a gap lately.", t.Name)
 	}
 	if n := t.LateCommits - before.LateCommits; n > 0 {
-		d.add(false, "This process loaded its entries again until it had caught up.",
-			"%s to the database %s lately gave up waiting to be followed.", counted(n, "write", "writes"), t.Name)
+		d.add(false, "Each waited up to a second, until no process could serve what it had changed.",
+			"%s to the database %s lately went unconfirmed by the leader.", counted(n, "write", "writes"), t.Name)
 	}
 }
 

@@ -259,6 +259,18 @@ func TestWithRedisOnlyTheLeaderAndTheStandbyHaveConnections(t *testing.T) {
 	fleet[5].write(fleet...)
 }
 
+func TestWhereRedisRefusesPubSubTheDatabaseCarriesTheNews(t *testing.T) {
+	w := sharedWorld(t).withRedis()
+	w.must(w.redis.Client().Do(t.Context(), "ACL", "SETUSER", "default", "resetchannels", "-publish", "-subscribe").Err())
+	leader, standby := w.pair(Config{})
+	p := w.synced(Config{})
+	p.warm()
+	for _, writer := range []*process{leader, standby, p} {
+		writer.write(leader, standby, p)
+	}
+	p.reloads(0)
+}
+
 func TestWithoutRedisTheLastFifthOfTheConnectionsIsLeftFree(t *testing.T) {
 	w := ownWorld(t, "max_connections=15")
 	leader, _ := w.pair(Config{})

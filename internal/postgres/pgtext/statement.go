@@ -74,7 +74,9 @@ func (s *Statement) add(tokens Tokens) {
 		s.Imports = s.Imports || tokens.Has("snapshot")
 	case "rollback", "abort", "savepoint", "release", "lock", "close", "deallocate", "listen", "unlisten", "notify":
 	case "call", "execute", "explain":
-		s.Writes, s.Sets = true, true
+		s.Writes, s.Sets, s.Switches = true, true, true
+	case "do":
+		s.Writes, s.Sets, s.Switches, s.Defines = true, true, true, true
 	default:
 		s.Writes, s.Sets, s.Defines = true, true, true
 	}

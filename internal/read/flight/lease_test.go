@@ -36,15 +36,15 @@ func start(t *testing.T) fleet {
 }
 
 func (f fleet) request(l *Lease) *Lease {
-	s := f.Session()
+	s := f.Breaker.Session()
 	l.At = place
 	RequestLeases(f.Store(), &s, []*Lease{l})
 	return l
 }
 
 func (f fleet) fill(l *Lease, value string) {
-	s := f.Session()
-	f.BestEffort(EndLeases(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(place, token, []byte(value), time.Hour) })...)
+	s := f.Breaker.Session()
+	f.Breaker.BestEffort(EndLeases(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(place, token, []byte(value), time.Hour) })...)
 }
 
 // await fails the test, by its timeout, unless a wake comes.
@@ -60,7 +60,7 @@ func TestEachOfSeveralLeasesFindsItsOwnValue(t *testing.T) {
 	f := start(t)
 	f.fill(f.request(new(Lease)), "value")
 	for round := range 2 { // the first is not merged
-		filled, empty, s := &Lease{At: place}, &Lease{At: place}, f.Session()
+		filled, empty, s := &Lease{At: place}, &Lease{At: place}, f.Breaker.Session()
 		empty.At.Key += strconv.Itoa(round)
 		RequestLeases(f.Store(), &s, []*Lease{empty, filled})
 		if !empty.Held || filled.Held || filled.Outcome != FoundValue || string(filled.Seen) != "value" {
@@ -72,12 +72,12 @@ func TestEachOfSeveralLeasesFindsItsOwnValue(t *testing.T) {
 func TestAWaiterIsWokenHoweverTheLeaseEnds(t *testing.T) {
 	for name, meanwhile := range map[string]func(fleet, *Lease){
 		"filled":  func(fleet, *Lease) {},
-		"renewed": func(f fleet, l *Lease) { RenewLeases(f.Store(), new(f.Session()), []*Lease{l}) },
+		"renewed": func(f fleet, l *Lease) { RenewLeases(f.Store(), new(f.Breaker.Session()), []*Lease{l}) },
 		"revoked": func(f fleet, _ *Lease) { f.rdb.Del(t.Context(), place.Key) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t)
-			asked, holder, other := f.Clock.Now(), f.request(new(Lease)), f.request(new(Lease))
+			asked, holder, other := f.State.Clock.Now(), f.request(new(Lease)), f.request(new(Lease))
 			var waiting sync.WaitGroup
 			waiting.Go(func() { f.await(other, asked) })
 			f.awaitListener(t)
@@ -93,7 +93,7 @@ func TestAWaiterIsWokenHoweverTheLeaseEnds(t *testing.T) {
 
 func TestAWakeThatComesBeforeTheWaitIsNotLost(t *testing.T) {
 	f := start(t)
-	asked, holder, first, second := f.Clock.Now(), f.request(new(Lease)), f.request(new(Lease)), f.request(new(Lease))
+	asked, holder, first, second := f.State.Clock.Now(), f.request(new(Lease)), f.request(new(Lease)), f.request(new(Lease))
 	f.fill(holder, "value")
 	f.await(first, asked) // the listener starts late
 
@@ -149,7 +149,7 @@ func TestAWaiterGivesUpOnALeaseThatKeepsChangingHands(t *testing.T) {
 func TestAKeyKeepsAFewVersionsForAsLongAsAnyNeeds(t *testing.T) {
 	f := start(t)
 	fill := func(version int, keep time.Duration) (versions int64, ttl time.Duration) {
-		s, l := f.Session(), &Lease{At: envelope.Place{Key: place.Key, Version: strconv.Itoa(version)}}
+		s, l := f.Breaker.Session(), &Lease{At: envelope.Place{Key: place.Key, Version: strconv.Itoa(version)}}
 		RequestLeases(f.Store(), &s, []*Lease{l})
 		EndLeases(f.Store(), &s, []*Lease{l}, func(_ int, token string) store.Op { return store.Fill(l.At, token, []byte("value"), keep) })
 		return f.rdb.HLen(t.Context(), place.Key).Val(), f.rdb.TTL(t.Context(), place.Key).Val().Round(time.Hour)

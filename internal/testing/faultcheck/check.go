@@ -105,9 +105,11 @@ func (run Run) judge(process string, read Read, promises map[string][]promise) (
 // binds returns the rule by which read had to reflect p, or "" if there is none.
 func (run Run) binds(p promise, process string, read Read) (rule string) {
 	switch {
-	case p.Outcome == Tracked && p.process == process && read.Start > p.Done:
-		return "the process had made the commit itself"
-	case p.Outcome == Committed || p.Outcome == Tracked:
+	case p.Outcome == Tracked:
+		if read.Start > p.Done {
+			return "the commit had returned on an attached connection"
+		}
+	case p.Outcome == Committed:
 		if read.Start > p.Done.Add(run.CommitLag) {
 			return "CommitLag (" + run.CommitLag.String() + ") had passed"
 		}

@@ -58,8 +58,7 @@ const (
 	Failed
 	// Committed is a commit left to the outbox. It binds all after CommitLag.
 	Committed
-	// Tracked is a commit on a connection attached to a tracker. It binds its own
-	// process at once, and the others after CommitLag.
+	// Tracked is a commit on a connection attached to a tracker. It binds all at once.
 	Tracked
 )
 
