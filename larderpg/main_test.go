@@ -10,4 +10,7 @@ import (
 
 var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
+func TestMain(m *testing.M) {
+	testserver.MostlyWaiting()
+	goleak.VerifyTestMain(postgres.Around(m))
+}

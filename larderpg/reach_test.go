@@ -26,6 +26,7 @@ CREATE TABLE ruled (id int); CREATE RULE also AS ON INSERT TO ruled DO ALSO UPDA
 CREATE VIEW shelf AS SELECT * FROM products;`
 
 func TestAWriterWaitsOnlyIfItMayHaveWrittenATableInUse(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, reachSchema)
 	load := selecting(s.pool, "SELECT brand, stock FROM products WHERE id = 1")
 	s.awaitStored("product", load)
@@ -76,6 +77,7 @@ func TestAWriterWaitsOnlyIfItMayHaveWrittenATableInUse(t *testing.T) {
 }
 
 func TestAnotherProcessSeesACommitAsSoonAsItHasReturned(t *testing.T) {
+	t.Parallel()
 	s := newShop(t, reachSchema)
 	other := &shop{tb: t, url: s.url}
 	var err error

@@ -29,6 +29,7 @@ func TestAResultThatIsNotFollowedAnswersNoLaterRead(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			s := newShopWith(t, postgres.NewDatabase(t), "", larderpg.Config{CommitLag: c.commitLag})
 			s.write("CREATE TABLE late AS SELECT 1 AS n; ALTER TABLE late REPLICA IDENTITY NOTHING")
 			load, read, joined := selecting(s.pool, "SELECT n FROM late"), make(chan struct{}), make(chan struct{})

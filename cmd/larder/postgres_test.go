@@ -86,7 +86,8 @@ func TestFollowersSurviveEachOtherAndLeaveNoSlot(t *testing.T) {
 	third := follow()
 	awaitStatus("and a standby")
 	server.Psql(t, url, "ALTER TABLE a DROP CONSTRAINT a_pkey; ALTER TABLE a REPLICA IDENTITY DEFAULT; CREATE TABLE b ()")
-	runLarder(t, reader, "doctor").succeeds("2 tables followed", "2 followers", "event trigger")
+	runLarder(t, reader, "doctor").succeeds("2 tables followed", "event trigger")
+	testserver.Eventually(t, "the dead process to go uncounted", func() bool { return strings.Contains(runLarder(t, reader, "doctor").stdout, "2 followers") })
 
 	awaitSchema(t, redisURL, url)
 	second.Signal(syscall.SIGSTOP)

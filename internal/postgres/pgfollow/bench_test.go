@@ -112,23 +112,6 @@ func BenchmarkCommitToEviction(b *testing.B) {
 	b.ReportMetric(quantile(times, 0.99), "p99-ms")
 }
 
-func BenchmarkOwnWrite(b *testing.B) {
-	w := benchWorld(b)
-	w.direct()
-	p := w.direct()
-	var writes, waits []time.Duration
-	for b.Loop() {
-		start := time.Now()
-		w.exec("UPDATE items SET n = n + 1 WHERE id = $1", rand.IntN(benchRows))
-		committed := time.Now()
-		p.f.Wrote(false)
-		writes, waits = append(writes, committed.Sub(start)), append(waits, time.Since(committed))
-	}
-	b.ReportMetric(quantile(writes, 0.5), "write-ms")
-	b.ReportMetric(quantile(waits, 0.5)/quantile(writes, 0.5), "wait/write")
-	b.ReportMetric(float64(p.f.Stats().LateCommits), "late")
-}
-
 // Each round updates every row, in transactions of one size, with 100 shapes that each
 // read the changed column. The time runs from the first write until the last is applied.
 func BenchmarkRowsFollowed(b *testing.B) {

@@ -221,7 +221,12 @@ func (c *coordinator) takeRenewals(grant bool) (grants map[memberID]clock.Time, 
 	if grant {
 		grants = c.roster.takeRenewals(now, c.follower.lease)
 	}
-	return grants, len(c.roster), max(c.roster.leasesEnd().Sub(now), -time.Hour)
+	for _, s := range c.roster {
+		if now.Sub(s.lastHeard()) < maxLease {
+			members++
+		}
+	}
+	return grants, members, max(c.roster.leasesEnd().Sub(now), -time.Hour)
 }
 
 // others returns how many other processes there are, and the role of the standby among them.

@@ -33,6 +33,7 @@ func (p *process) rightAfterLag() {
 }
 
 func TestARollingRestartReloadsOnlyWhatChanged(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	fleet := []*process{w.synced(Config{}), w.synced(Config{})}
 	fleet[0].warm()
@@ -53,6 +54,7 @@ func TestARollingRestartReloadsOnlyWhatChanged(t *testing.T) {
 }
 
 func TestAKilledLeaderCostsOnlyWhatChanged(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		leader, standby := w.pair(Config{})
 		third := w.synced(Config{})
@@ -87,6 +89,7 @@ func TestAChangeOfSchemaBetweenLeadersIsNotMissed(t *testing.T) {
 }
 
 func TestAFrozenLeaderKeepsTheBoundAndLosesItsSlot(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	leader, standby := w.pair(Config{CommitLag: time.Second, Patience: 4 * time.Second})
 	leader.warm()
@@ -108,6 +111,7 @@ func TestAFrozenLeaderKeepsTheBoundAndLosesItsSlot(t *testing.T) {
 }
 
 func TestASilentStreamKeepsTheBoundAndIsReplaced(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t)
 	leader, standby := w.pair(Config{CommitLag: time.Second, Patience: 4 * time.Second})
 	gate := leader.proxy.HoldReply(testserver.Contains("d\x00\x00\x00\x26r")) // what follows a status update; the other connections go on
@@ -228,6 +232,7 @@ func TestAGapInTheLogForgetsShapesBeforeItsNotificationComes(t *testing.T) {
 }
 
 func TestLocalEntriesOutliveRedis(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	t.Run("killed", func(t *testing.T) { outliveRedis(t, (*testserver.Redis).Kill) })
 	t.Run("frozen", func(t *testing.T) { outliveRedis(t, (*testserver.Redis).Freeze) })
@@ -265,6 +270,7 @@ func outliveRedis(t *testing.T, fail func(*testserver.Redis)) {
 }
 
 func TestRefsThatMissedRedisReachItBeforeItsWatermark(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for _, leaderDies := range []bool{false, true} {
 		t.Run("", func(t *testing.T) {
 			w := sharedWorld(t).withRedis()
@@ -291,6 +297,7 @@ func TestRefsThatMissedRedisReachItBeforeItsWatermark(t *testing.T) {
 }
 
 func TestALeaderWithAnotherRedisEndsItsEntries(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	old := w.synced(Config{})
 	old.warm()

@@ -78,6 +78,7 @@ func TestACommitIsSeenByTheWholeFleetOnceItHasReturned(t *testing.T) {
 }
 
 func TestAProcessThatHearsNothingDelaysWritersOnceAndKeepsItsEntries(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		leader, writer := w.pair(Config{})
 		deaf := w.isolable(Config{})
@@ -128,6 +129,7 @@ func TestAProcessThatOnlySendsGetsNoMoreLeases(t *testing.T) {
 }
 
 func TestAProcessThatClosesIsNotWaitedFor(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		leader, standby := w.pair(Config{Patience: time.Hour})
 		p := w.synced(Config{})
@@ -152,6 +154,7 @@ func TestAProcessThatClosesIsNotWaitedFor(t *testing.T) {
 }
 
 func TestWritersWaitOnceForAFrozenLeader(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		leader, p := w.pair(Config{})
 		leader.warm()
@@ -192,6 +195,7 @@ func TestAWriterWithoutALeaseWaitsForThoseOfOthers(t *testing.T) {
 }
 
 func TestANewLeaderHonoursTheLeasesOfTheLast(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for name, hasLedger := range map[string]bool{"from its ledger": true, "without one": false} {
 		t.Run(name, func(t *testing.T) {
 			w := sharedWorld(t)
@@ -218,6 +222,7 @@ func TestANewLeaderHonoursTheLeasesOfTheLast(t *testing.T) {
 }
 
 func TestATableComesIntoUseOnlyOnceEveryProcessKnows(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		w.exec("CREATE TABLE visits (id int PRIMARY KEY)")
 		w.install()
@@ -241,6 +246,7 @@ func TestATableComesIntoUseOnlyOnceEveryProcessKnows(t *testing.T) {
 }
 
 func TestWithRedisOnlyTheLeaderAndTheStandbyHaveConnections(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	leader, standby := w.pair(Config{})
 	fleet := []*process{leader, standby}

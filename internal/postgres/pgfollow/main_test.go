@@ -27,12 +27,15 @@ import (
 // A new slot waits for every open transaction of its server, so tests that hold one start their own.
 var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(postgres.Around(m)) }
+func TestMain(m *testing.M) {
+	testserver.MostlyWaiting()
+	goleak.VerifyTestMain(postgres.Around(m))
+}
 
 const (
 	rows = 20
 
-	// slowLag is a CommitLag that a busy machine does not exceed, for tests that count loads.
+	// slowLag is a CommitLag that gives the longest lease, for tests that count loads.
 	slowLag = time.Minute
 )
 
@@ -68,6 +71,7 @@ func sharedWorld(t *testing.T) *world {
 }
 
 func ownWorld(t *testing.T, settings ...string) *world {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	return newWorld(t, testserver.StartPostgres(t, testserver.Logical(settings...)...))
 }

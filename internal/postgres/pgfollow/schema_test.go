@@ -8,6 +8,7 @@ import (
 	"github.com/larder-cache/larder/internal/postgres/pgcatalog"
 	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 // Roles belong to the whole server, so this test has its own.
@@ -114,6 +115,7 @@ func TestUninstallingStopsCachingAndInstallingResumesIt(t *testing.T) {
 
 // Were the leader to notice such a change only at its next tick, the write would return first.
 func TestAnOwnWriteJustAfterAnothersChangeOfSchemaIsNotStale(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for name, test := range map[string]struct{ before, change, write string }{
 		"a new child": {change: "CREATE TABLE child () INHERITS (items)", write: "INSERT INTO child (id, n) VALUES (1, 7)"},
 		"a swapped table": {

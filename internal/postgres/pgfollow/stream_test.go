@@ -8,9 +8,11 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 func TestAWriteReloadsOnlyWhatItChanged(t *testing.T) {
+	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		_, p := w.pair(Config{})
 		for _, step := range []struct {
