@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
 )
@@ -182,7 +183,16 @@ func BenchmarkCostOfANewQueryOn200Partitions(b *testing.B) {
 
 // A million rows go into a table that nothing cached reads.
 func BenchmarkCostOfABulkInsertToOtherEntries(b *testing.B) {
-	f := newFleet(b, 2)
+	b.Run("followed", func(b *testing.B) { bulkInsert(b, newFleet(b, 2)) })
+	b.Run("not installed", func(b *testing.B) {
+		f := newFleet(b, 2)
+		_, err := pginstall.Uninstall(f.ctx, f.other, []string{"visits"}, false)
+		noError(b, err)
+		bulkInsert(b, f)
+	})
+}
+
+func bulkInsert(b *testing.B, f fleet) {
 	var missed time.Duration
 	for b.Loop() {
 		done := make(chan error, 1)

@@ -33,6 +33,7 @@ type reading struct {
 	snapshotAt clock.Time // the query may miss commits from this moment on; clock.Never if its snapshot is still to be taken
 	onStandby  bool
 	plan       *pgplan.Plan
+	pathGroups []string // of its session
 	keys       []string // under PerKey
 
 	wantsRows, wantsArguments bool         // from the tap
@@ -87,7 +88,7 @@ func (r *reading) resolve(ctx context.Context, s *session) error {
 	if err != nil {
 		return failedPlanning(err)
 	}
-	r.plan = attempt.plan
+	r.plan, r.pathGroups = attempt.plan, id.pathGroups
 	switch {
 	case r.plan.PerSession != "" && r.options&sessionInKey == 0:
 		return private(r.plan.PerSession)
@@ -278,7 +279,10 @@ func countRefs(dependencies []pgplan.Dependency) int {
 
 func (r *reading) depend(found resolution) {
 	source := r.tracer.source
-	refs := make([]string, 0, countRefs(found.dependencies)+len(r.plan.Unscanned))
+	refs := make([]string, 0, countRefs(found.dependencies)+len(r.plan.Unscanned)+len(r.plan.Groups)+len(r.pathGroups))
+	for _, group := range slices.Concat(r.plan.Groups, r.pathGroups) {
+		refs = append(refs, source.Ref(group, ""))
+	}
 	for _, table := range r.plan.Unscanned {
 		refs = append(refs, source.Ref(pgshape.TableGroup(table), ""))
 	}

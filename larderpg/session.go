@@ -95,14 +95,16 @@ func (s *session) acquired() {
 
 // An identity is all about a session that decides what a query's text means.
 type identity struct {
-	Server   server
-	PID      uint32
-	Snapshot bool // transactions are REPEATABLE READ or SERIALIZABLE
-	Switched bool // the role or one of pgtext.SwitchedSettings is not what the session began with
-	Meaning  string
+	Server           server
+	PID              uint32
+	Snapshot         bool // transactions are REPEATABLE READ or SERIALIZABLE
+	Switched         bool // the role or one of pgtext.SwitchedSettings is not what the session began with
+	Meaning          string
+	Role, SearchPath string
 
-	pooled bool // a pooler stands between, so the next transaction may reach another server
-	readAt clock.Time
+	pathGroups []string // see pgplan.PathGroups
+	pooled     bool     // a pooler stands between, so the next transaction may reach another server
+	readAt     clock.Time
 }
 
 // Reading pg_settings is slow, so $1 says whether anything may have been switched.
@@ -110,6 +112,7 @@ var identitySQL = `SELECT json_build_object('Server', ` + serverSQL + `, 'PID', 
 	'Snapshot', current_setting('transaction_isolation') NOT LIKE 'read%' OR current_setting('default_transaction_isolation') NOT LIKE 'read%',
 	'Switched', CASE WHEN $1 THEN current_user <> $2 OR EXISTS (SELECT FROM pg_catalog.pg_settings
 		WHERE source = 'session' AND lower(name) = ANY('{` + strings.Join(pgtext.SwitchedSettings(), ",") + `}')) ELSE false END,
+	'Role', current_user, 'SearchPath', current_setting('search_path'),
 	'Meaning', json_build_array(current_user, current_schemas(false), current_setting('search_path'),
 		current_setting('TimeZone'), current_setting('DateStyle'),
 		current_setting('row_security'), current_setting('transform_null_equals'), CASE WHEN pg_my_temp_schema() <> 0
@@ -129,6 +132,7 @@ func (s *session) identify(ctx context.Context, since clock.Time) (*identity, er
 		return nil, err
 	}
 	id.pooled = id.PID != s.conn.PgConn().PID()
+	id.pathGroups = pgplan.PathGroups(id.SearchPath, id.Role)
 	s.identity = id
 	s.reached(id.Server)
 	return id, nil

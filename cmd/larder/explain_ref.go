@@ -64,6 +64,10 @@ func (e *refExplainer) explain(ctx context.Context, text string) string {
 		return "the schema of " + sourceName(source) + " changed"
 	case group == "leader":
 		return "another process now follows " + sourceName(source)
+	case strings.HasPrefix(group, "f"):
+		return "the functions and operators of one name in " + sourceName(source)
+	case strings.HasPrefix(group, "s"):
+		return "the names in one schema of " + sourceName(source)
 	case err != nil:
 		return "something in " + sourceName(source)
 	case hasValues:

@@ -68,17 +68,6 @@ type Change struct {
 	// Schemas have gained an object with the name of one elsewhere. That matters to
 	// the entries whose search path has such a schema before its last.
 	Schemas []string
-	hidden  []objectID // the objects elsewhere
-}
-
-// ByRelation returns the change as it affects entries that record only which relations they read.
-func (c Change) ByRelation() Change {
-	wider := Change{Any: c.Any, All: c.All || c.Calls != nil, Relations: slices.Clone(c.Relations)}
-	for _, id := range c.hidden {
-		wider.All = wider.All || id.kind != relation
-		wider.Relations = append(wider.Relations, id.oid)
-	}
-	return wider
 }
 
 // enumListers are the functions whose results change when an enum gains a value.
@@ -94,7 +83,6 @@ type comparison struct {
 	all            bool
 	relations      map[uint32]bool
 	calls, schemas map[string]bool
-	hidden         map[objectID]bool
 }
 
 type name struct {
@@ -105,7 +93,7 @@ type name struct {
 func compare(before, after reading) Change {
 	c := comparison{
 		before: before, after: after, namesakes: map[name][]uint32{},
-		relations: map[uint32]bool{}, calls: map[string]bool{}, schemas: map[string]bool{}, hidden: map[objectID]bool{},
+		relations: map[uint32]bool{}, calls: map[string]bool{}, schemas: map[string]bool{},
 	}
 	for id, was := range before {
 		key := name{id.kind, was.name}
@@ -135,7 +123,7 @@ func compare(before, after reading) Change {
 	}
 	return Change{
 		Any: differ, Relations: slices.Sorted(maps.Keys(c.relations)),
-		Calls: slices.Sorted(maps.Keys(c.calls)), Schemas: slices.Sorted(maps.Keys(c.schemas)), hidden: slices.Collect(maps.Keys(c.hidden)),
+		Calls: slices.Sorted(maps.Keys(c.calls)), Schemas: slices.Sorted(maps.Keys(c.schemas)),
 	}
 }
 
@@ -223,13 +211,9 @@ func (c *comparison) created(id objectID, now object) {
 
 // appeared notes that a name may now stand for an object, where it stood for another.
 func (c *comparison) appeared(id objectID, o object) {
-	others := c.namesakesOf(id, o)
 	switch {
-	case others == nil:
+	case !c.hasNamesake(id, o):
 	case id.kind != function && id.kind != operator:
-		for _, other := range others {
-			c.hidden[other] = true
-		}
 		c.schemas[c.after[objectID{schema, o.schema}].name] = true
 	case !o.implied:
 		c.calls[o.name] = true
@@ -238,8 +222,8 @@ func (c *comparison) appeared(id objectID, o object) {
 	}
 }
 
-// namesakesOf returns the objects that an object's name stood for. The zero objectID is one of the server's own.
-func (c *comparison) namesakesOf(id objectID, o object) (others []objectID) {
+// hasNamesake reports whether an object's name stood for another.
+func (c *comparison) hasNamesake(id objectID, o object) bool {
 	kinds := []kind{id.kind}
 	switch id.kind {
 	case relation, dataType: // every relation is a type too
@@ -249,16 +233,11 @@ func (c *comparison) namesakesOf(id objectID, o object) (others []objectID) {
 	default:
 	}
 	for _, k := range kinds {
-		for _, oid := range c.namesakes[name{k, o.name}] {
-			if oid != id.oid {
-				others = append(others, objectID{k, oid})
-			}
+		if slices.ContainsFunc(c.namesakes[name{k, o.name}], func(oid uint32) bool { return oid != id.oid }) {
+			return true
 		}
 	}
-	if o.builtInName && id.kind != relation { // what reads a system table is never stored
-		others = append(others, objectID{})
-	}
-	return others
+	return o.builtInName && id.kind != relation // what reads a system table is never stored
 }
 
 // isForNewType reports whether an object is new, and for a type that was created with it.

@@ -169,19 +169,3 @@ func TestAnExtensionEndsOnlyWhatCallsItsNames(t *testing.T) {
 		}
 	}
 }
-
-func TestEntriesThatRecordOnlyRelationsEndMoreWidely(t *testing.T) {
-	t.Parallel()
-	d := newDatabase(t, postgres.Get(t), "CREATE SCHEMA tenant; CREATE TYPE mood AS ENUM ()")
-	for _, s := range []step{
-		{"CREATE TABLE tenant.items ()", "items"},
-		{"CREATE TYPE tenant.mood AS ENUM ()", everything},
-		{"CREATE FUNCTION lower(varchar) RETURNS text RETURN ''", everything},
-	} {
-		before := d.watcher.objects
-		d.exec(s.sql)
-		if got := d.describe(before, d.glance().ByRelation()); got != s.ends {
-			t.Errorf("%s ends %q, want %q", s.sql, got, s.ends)
-		}
-	}
-}

@@ -1,6 +1,9 @@
 package pgcatalog
 
-import "github.com/larder-cache/larder/internal/postgres/pginstall"
+import (
+	"github.com/larder-cache/larder/internal/postgres/pginstall"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
+)
 
 // An object is made of parts: rows of the catalogs, given as (kind, oid, version). A
 // row's version is its xmin where that will do, which also shows a change that was made
@@ -146,8 +149,7 @@ const unnamedSQL = `
 	           WHERE caller.body IS NOT NULL),
 	unseen (bodies) AS (SELECT coalesce(string_agg(body, ' '), '') FROM own WHERE oid IN (SELECT oid FROM unnamed))`
 
-// SQL uses these operators for IN, BETWEEN, CASE, LIKE, USING and more, without naming them.
-const impliedOperators = "('=', '<>', '<', '<=', '>', '>=', '~~', '~~*', '!~~', '!~~*', '~', '!~')"
+const commonNames = "string_to_array('" + pgshape.CommonNames + "', ' ')"
 
 // objectsSQL gives the fields of each [objectID] and [object].
 const objectsSQL = `
@@ -160,8 +162,8 @@ const objectsSQL = `
 	       kind = 'relation' AND oid IN (SELECT oid FROM pg_class WHERE relkind = 'c' UNION ALL ` + nestedSQL + `),
 	       kind = 'relation' AND oid IN (` + openSQL + `),
 	       kind = 'function' AND oid IN (SELECT oid FROM attached),
-	       CASE kind WHEN 'function' THEN oid IN (SELECT oid FROM columnlike) OR strpos((SELECT bodies FROM unseen), lower(name)) > 0
-	                 WHEN 'operator' THEN name IN ` + impliedOperators + ` OR strpos((SELECT bodies FROM unseen), name) > 0
+	       CASE kind WHEN 'function' THEN name = ANY(` + commonNames + `) OR oid IN (SELECT oid FROM columnlike) OR strpos((SELECT bodies FROM unseen), lower(name)) > 0
+	                 WHEN 'operator' THEN name = ANY(` + commonNames + `) OR strpos((SELECT bodies FROM unseen), name) > 0
 	                 ELSE false END
 	  FROM (SELECT kind, oid, ` + partsHash + ` FROM (` + objectParts + `) parts (kind, oid, version) GROUP BY 1, 2) o (kind, oid, hash)
 	  LEFT JOIN details USING (kind, oid)`

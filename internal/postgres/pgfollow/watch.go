@@ -12,7 +12,7 @@ import (
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
-// A watcher makes barriers, and finds the changes of schema that come before each barrier
+// A watcher makes barriers, and finds the changes of schema that come before each barrier.
 // See [inbox] for the invariant.
 type watcher struct {
 	follower *Follower
@@ -254,8 +254,7 @@ func (w *watcher) readCatalog(ctx context.Context, todo work, full, committed bo
 		return nil, err
 	}
 	w.noteDigest()
-	// Entries do not yet depend on pgshape.CallGroup and SchemaGroup, so those alone would end nothing.
-	return w.refsOf(change.ByRelation()), nil
+	return w.refsOf(change), nil
 }
 
 func (w *watcher) refsOf(change pgcatalog.Change) []string {
@@ -269,6 +268,9 @@ func (w *watcher) refsOf(change pgcatalog.Change) []string {
 	}
 	for _, name := range change.Calls {
 		refs = append(refs, src.Ref(pgshape.CallGroup(name), ""))
+	}
+	if change.Schemas != nil {
+		refs = append(refs, src.Ref(pgshape.SchemaGroup(""), ""))
 	}
 	for _, name := range change.Schemas {
 		refs = append(refs, src.Ref(pgshape.SchemaGroup(name), ""))

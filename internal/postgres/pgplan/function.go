@@ -45,6 +45,7 @@ func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, 
 	if !followed {
 		return false, hidesReads(d.Name)
 	}
+	w.ownPath = w.ownPath || !mustInline && (d.Language == "sql" || d.Language == "plpgsql")
 	w.folded = w.folded || d.Volatility == "i"
 	w.addNames(body, !mustInline)
 	return mustInline, w.addText(body, true)

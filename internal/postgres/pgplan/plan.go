@@ -49,6 +49,8 @@ type Plan struct {
 	// Unscanned holds the views, partitioned tables and tables that the query names
 	// and the plan does not read. Only a change to their schema matters.
 	Unscanned []uint32
+	// Groups holds those of the Refs that say that a function or operator of the query has changed.
+	Groups []string
 
 	scans    []*scan // the source of a join comes before its target
 	shapes   []pgshape.Shape
@@ -153,7 +155,7 @@ type analysis struct {
 func (a *analysis) plan() (*Plan, error) {
 	p := &Plan{
 		Varies: a.words.whyVaries(), TimeParams: a.timeParams(), UsesDefinitions: a.words.defined,
-		Params: a.params, shadowed: a.words.shadowed,
+		Params: a.params, Groups: a.words.groups(), shadowed: a.words.shadowed,
 	}
 	if a.words.session != "" {
 		p.PerSession = a.words.session + ", so its result may differ between callers; if the key tells them apart, use larderpg.SessionInKey"

@@ -1,8 +1,10 @@
 package pgplan
 
 import (
+	"slices"
 	"strings"
 
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
@@ -18,6 +20,7 @@ type words struct {
 	session          string // how the result rests on the session
 	varies           string // what makes it vary
 	defined          bool   // as Plan.UsesDefinitions
+	ownPath          bool   // a function may have a search path of its own
 	relativeConstant bool   // a text has a constant such as 'today'
 	relativeInPlan   bool   // so has the plan
 	looseConstants   bool   // a constant in the plan may be another in a later run
@@ -30,6 +33,24 @@ type words struct {
 }
 
 func (w *words) hasUnion() bool { return w.names["union"] }
+
+var commonNames = setOf(pgshape.CommonNames, " ")
+
+// groups returns what Plan.Groups holds.
+func (w *words) groups() (groups []string) {
+	for _, names := range []set{w.calls, w.operators} {
+		for name := range names {
+			if !commonNames[name] {
+				groups = append(groups, pgshape.CallGroup(name))
+			}
+		}
+	}
+	if w.ownPath {
+		groups = append(groups, pgshape.SchemaGroup(""))
+	}
+	slices.Sort(groups)
+	return groups
+}
 
 var sessionWords = setOf("current_user session_user current_role user system_user current_schema", " ")
 

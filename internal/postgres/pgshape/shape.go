@@ -90,12 +90,18 @@ func (s Shape) Uses(column string) bool {
 // TableGroup returns the group of the Ref that ends every entry of a table.
 func TableGroup(table uint32) string { return "t" + strconv.FormatUint(uint64(table), 10) }
 
+// CommonNames lists, with spaces between, the operators that SQL uses without naming them, as for IN
+// and LIKE, and the keywords that can look like a call. They have no CallGroup: a change to a
+// function or operator with such a name ends every entry.
+const CommonNames = "= <> < <= > >= ~~ ~~* !~~ !~~* ~ !~ all and any as by else exists from in join not on or over select then using values when where"
+
 // CallGroup returns the group of the Ref that ends the entries whose queries call a function
 // or use an operator of this name, themselves or in a view, policy or function.
 func CallGroup(name string) string { return "f" + Detail([]byte(name)) }
 
 // SchemaGroup returns the group of the Ref that ends the entries whose search path has a
-// schema of this name before its last, whether or not the schema existed.
+// schema of this name before its last, whether or not the schema existed. That of "" is
+// for entries whose search path is not known, and goes with every other.
 func SchemaGroup(name string) string { return "s" + Detail([]byte(name)) }
 
 // Detail returns a hash of the values of a shape's compared columns, in their
