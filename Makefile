@@ -63,6 +63,7 @@ events:
 soak:
 	$(INSTALL) redis postgresql
 	go test ./internal/testing/faultcheck -run TestSoak -soak -timeout 60m -v $(SOAKFLAGS)
+	go test ./internal/testing/faultcheck -run NoTrackedRead -stress -count 5 -timeout 60m -v
 	go test ./internal/testing/sqlcheck -soak -plant -timeout 60m -v
 	scripts/with-servers $(POSTGRESQL) $(REDIS) go test ./internal/testing/sqlcheck -soak -timeout 60m -v
 

@@ -79,9 +79,8 @@ func (s *stream) confirm(wantReply bool) error {
 
 func (s *stream) readUntilDeadline() (heard bool, err error) {
 	for ; err == nil; heard = true {
-		// Being woken for each commit, or for each row of a large one, would cost the server more than all the rest.
-		flooded := s.current == nil && s.term.busy.Load() || s.current != nil && s.current.large != nil
-		if flooded && s.conn.Frontend().ReadBufferLen() == 0 {
+		// Being woken for each commit would cost the writers more than all the rest.
+		if s.current == nil && s.term.busy.Load() && s.conn.Frontend().ReadBufferLen() == 0 {
 			time.Sleep(time.Millisecond)
 		}
 		var msg pgproto3.BackendMessage

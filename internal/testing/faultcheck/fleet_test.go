@@ -79,6 +79,7 @@ func startFleet(t *testing.T, s servers, workers role, seed uint64) *fleet {
 		} else if i%2 == 1 {
 			m.part.QuietTier = larder.RedisOnly
 		}
+		m.part.Stress = *stressFlag
 		f.workers = append(f.workers, m)
 	}
 	f.workers[1].part.ReadReplicas = replicated
@@ -93,7 +94,7 @@ func startFleet(t *testing.T, s servers, workers role, seed uint64) *fleet {
 	for _, m := range f.members() {
 		m.process.WaitForLine(progressPrefix)
 	}
-	f.judgeLoads = workers != asideRole
+	f.judgeLoads = workers != asideRole && !*stressFlag
 	f.settle(now())
 	return f
 }

@@ -38,7 +38,8 @@ type part struct {
 
 	QuietTier larder.Tier
 	CommitLag time.Duration // of the tracker
-	WriteWait bool          // a tracked commit waits until its process has applied it
+	WriteWait bool          // a tracked commit waits for the fleet
+	Stress    bool          // see stressFlag
 
 	// URL is given to larder.Open. Without one, the process borrows a go-redis
 	// client with default retries and timeouts, made from the fields after it.
@@ -136,7 +137,10 @@ func (p part) dial(ctx context.Context, network, addr string) (net.Conn, error) 
 func (p part) work(ctx context.Context, s subject, src source) {
 	file, err := os.Create(p.History)
 	check(err)
-	w := &workload{subject: s, src: src, history: faultcheck.NewRecorder(p.Name, file)}
+	w := &workload{subject: s, src: src, writers: writers, ids: idCount, history: faultcheck.NewRecorder(p.Name, file)}
+	if p.Stress {
+		w.writers, w.ids = stressWriters, stressIDs
+	}
 	w.run(ctx, p.Seed)
 	check(file.Close())
 }

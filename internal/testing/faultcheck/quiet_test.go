@@ -32,10 +32,7 @@ func readQuiet(ctx context.Context, client *larder.Client, tier larder.Tier, src
 		opts.Tags = func(id int, _ faultcheck.Value) []string { return []string{keyRef(quiet, id)} }
 	}
 	cache, err := larder.New(client, quiet, func(ctx context.Context, id int) (faultcheck.Value, error) {
-		// Whenever a busy machine outlasts the wait of a commit, its process loads again.
-		if !src.writeWait {
-			history.Load(now())
-		}
+		history.Load(now())
 		loaded.Store(true)
 		rows, err := src.read(ctx, keyRef(quiet, id))
 		return faultcheck.Value{Rows: rows}, err

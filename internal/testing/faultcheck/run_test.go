@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -22,6 +23,7 @@ var (
 	topologyFlag = flag.String("topology", "single,sentinel,cluster,postgres", "the topologies of TestSoak")
 	forFlag      = flag.Duration("for", 0, "the least time that TestSoak spends on each topology")
 	faultsFlag   = flag.String("faults", "", "inject only the faults whose names match this regular expression")
+	stressFlag   = flag.Bool("stress", false, "use more writers and fewer keys, and stall workers at random; loads are not judged")
 	scaleFlag    = flag.Float64("scale", 1, "multiplies the reads and faults of TestSoak")
 )
 
@@ -67,6 +69,12 @@ func (f *fleet) take(s step) []faultcheck.Fault {
 	for i, end := range slices.Backward(ends) {
 		end()
 		done[i].To = now()
+	}
+	for i := 0; *stressFlag && i < 3; i++ { // while the fleet recovers
+		stalled := pick(rng, f.workers).process
+		stalled.Signal(syscall.SIGSTOP)
+		time.Sleep(time.Duration(rng.Int64N(int64(6 * maxLag))))
+		stalled.Signal(syscall.SIGCONT)
 	}
 	time.Sleep(s.rest)
 	f.requireAlive()

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	localReaders, writers = 3, 2
-	repeats               = 8
+	localReaders, writers    = 3, 2
+	stressWriters, stressIDs = 6, 4
+	repeats                  = 8
 
 	// The pauses leave the servers and the other processes their share of the CPU.
 	keysPerBurst, readPause = 12, 10 * time.Millisecond
@@ -34,10 +35,11 @@ const (
 // A workload reads and changes a subject at random, and records what happens.
 type workload struct {
 	subject
-	src     source
-	history *faultcheck.Recorder
-	synced  atomic.Int64 // the faultcheck.Time at which the last successful Sync began
-	changes atomic.Int64
+	src          source
+	writers, ids int
+	history      *faultcheck.Recorder
+	synced       atomic.Int64 // the faultcheck.Time at which the last successful Sync began
+	changes      atomic.Int64
 }
 
 func (w *workload) run(ctx context.Context, seed uint64) {
@@ -70,7 +72,7 @@ func (w *workload) run(ctx context.Context, seed uint64) {
 	if remote != nil {
 		repeat(1, 2*readPause, func(rng *rand.Rand) { w.read(rng, pick(rng, remote)) })
 	}
-	for range writers {
+	for range w.writers {
 		repeat(1, writePause, w.change)
 	}
 	if w.readQuiet != nil {
@@ -108,7 +110,7 @@ func (w *workload) sample() *faultcheck.Sample {
 
 // pickID favours low ids. Hot keys make races; on cold ones a stale value lasts
 // long enough to be seen before the next change removes it.
-func pickID(rng *rand.Rand) int { return rng.IntN(1 + rng.IntN(idCount)) }
+func (w *workload) pickID(rng *rand.Rand) int { return rng.IntN(1 + rng.IntN(w.ids)) }
 
 func (w *workload) begin(call string) faultcheck.Read {
 	synced := faultcheck.Time(w.synced.Load())
@@ -133,7 +135,7 @@ func (w *workload) get(s *shelf, id int) {
 // machine so slow that the caches never warm up between faults.
 func (w *workload) read(rng *rand.Rand, s *shelf) {
 	if s.getMany == nil || rng.IntN(8) > 0 {
-		id := pickID(rng)
+		id := w.pickID(rng)
 		for range repeats {
 			w.get(s, id)
 		}
@@ -141,7 +143,7 @@ func (w *workload) read(rng *rand.Rand, s *shelf) {
 	}
 	ids := make([]int, 8)
 	for i := range ids {
-		ids[i] = pickID(rng)
+		ids[i] = w.pickID(rng)
 	}
 	slices.Sort(ids)
 	ids = slices.Compact(ids)
@@ -156,7 +158,7 @@ func (w *workload) read(rng *rand.Rand, s *shelf) {
 
 // change makes one change or Sync, and at once reads the id from every cache.
 func (w *workload) change(rng *rand.Rand) {
-	ctx, s, id := context.Background(), &w.shelves[rng.IntN(len(w.shelves))], pickID(rng)
+	ctx, s, id := context.Background(), &w.shelves[rng.IntN(len(w.shelves))], w.pickID(rng)
 	invalidate := func(call, ref string) {
 		if w.src.tracked {
 			w.history.Change(w.src.commitTracked(ref))
