@@ -9,7 +9,6 @@ import (
 	"github.com/larder-cache/larder/internal/format/ref"
 	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/scope"
-	"github.com/larder-cache/larder/internal/redis/store"
 )
 
 // Invalidate outdates what refs name, up to 100,000 of them. Call it after the
@@ -24,14 +23,12 @@ func (c *Client) Invalidate(ctx context.Context, refs ...Ref) error {
 		hidden, invalid := c.hideAll(refs)
 		held := slices.DeleteFunc(slices.Clone(refs), func(r Ref) bool { return ref.Check(r.text) != nil })
 		if len(hidden) == 0 || tx.Hold(func(ctx context.Context) error {
-			_, err := c.invalidate(ctx, held, nil)
-			return err
+			return c.invalidate(ctx, held)
 		}) {
 			return invalid
 		}
 	}
-	_, err := c.invalidate(ctx, refs, nil)
-	return err
+	return c.invalidate(ctx, refs)
 }
 
 // Invalidate is Client.Invalidate for keys of this cache, with all their variants.
@@ -85,14 +82,14 @@ func (c *Client) hideAll(refs []Ref) (hidden []string, invalid error) {
 	return hidden, invalid
 }
 
-func (c *Client) invalidate(ctx context.Context, refs []Ref, claim *store.Claim) (record store.Record, err error) {
+func (c *Client) invalidate(ctx context.Context, refs []Ref) error {
 	hidden, invalid := c.hideAll(refs)
 	if len(hidden) == 0 {
-		return record, invalid
+		return invalid
 	}
 	began := time.Now()
-	record, err = c.node.Publisher.Invalidate(ctx, hidden, claim)
+	_, err := c.node.Publisher.Invalidate(ctx, hidden, nil)
 	err = joinErrors(invalid, err)
 	c.invalidated(ctx, refs, began, err)
-	return record, err
+	return err
 }

@@ -129,7 +129,11 @@ func (w *write) end(ctx context.Context) error {
 	if !w.result.Share {
 		w.claim = nil // a plain invalidation ends the lease
 	}
-	record, err := c.client.invalidate(ctx, w.refs, w.claim)
+	hidden, invalid := c.client.hideAll(w.refs)
+	began := time.Now()
+	record, err := c.node.Publisher.Invalidate(ctx, hidden, w.claim)
+	err = joinErrors(invalid, err)
+	c.client.invalidated(ctx, w.refs, began, err)
 	if w.claim != nil && (err != nil || record.Epoch != stamp.Epoch || !w.store(record)) {
 		w.sendLater(store.Release(w.claim.At, w.claim.Token))
 	}

@@ -10,14 +10,14 @@ import (
 )
 
 // isolable starts a warm process that has a proxy before Redis too, if there is a Redis.
-func (w *world) isolable(cfg Config) *process {
+func (w *world) isolable() *process {
 	var toRedis *testserver.Proxy
 	if w.redis != nil {
 		toRedis = testserver.StartProxy(w.TB, w.redis.Addr())
 		defer func(url string) { w.redisURL = url }(w.redisURL)
 		w.redisURL = toRedis.URL()
 	}
-	p := w.synced(cfg)
+	p := w.synced(Config{})
 	p.toRedis = toRedis
 	p.warm()
 	return p
@@ -81,7 +81,7 @@ func TestAProcessThatHearsNothingDelaysWritersOnceAndKeepsItsEntries(t *testing.
 	testserver.SkipIfShort(t)
 	bothWays(t, func(t *testing.T, w *world) {
 		leader, writer := w.pair(Config{})
-		deaf := w.isolable(Config{})
+		deaf := w.isolable()
 		if !leader.waitsFor(deaf) {
 			t.Error("a process with a lease is not waited for")
 		}
@@ -104,7 +104,7 @@ func TestAProcessThatHearsNothingDelaysWritersOnceAndKeepsItsEntries(t *testing.
 func TestAProcessThatMissedTooMuchDropsItsEntries(t *testing.T) {
 	w := sharedWorld(t)
 	leader, _ := w.pair(Config{})
-	p := w.isolable(Config{})
+	p := w.isolable()
 	p.proxy.Cut()
 	leader.write()
 	c := leader.f.leading.Load()
@@ -118,7 +118,7 @@ func TestAProcessThatMissedTooMuchDropsItsEntries(t *testing.T) {
 func TestAProcessThatOnlySendsGetsNoMoreLeases(t *testing.T) {
 	w := sharedWorld(t)
 	leader, _ := w.pair(Config{})
-	p := w.isolable(Config{})
+	p := w.isolable()
 	last, _ := p.f.member.nextRequest()
 	p.proxy.Silence()
 	w.eventually("its lease to end", func() bool {
@@ -201,7 +201,7 @@ func TestANewLeaderHonoursTheLeasesOfTheLast(t *testing.T) {
 			w := sharedWorld(t)
 			leader, heir := w.synced(Config{}), w.synced(Config{CommitLag: 300 * time.Millisecond}) // it grants shorter leases
 			heir.awaitStandby()
-			deaf := w.isolable(Config{})
+			deaf := w.isolable()
 			if !hasLedger {
 				gate := heir.proxy.Hold(testserver.Contains("marker"))
 				go func() {
@@ -228,7 +228,7 @@ func TestATableComesIntoUseOnlyOnceEveryProcessKnows(t *testing.T) {
 		w.install()
 		visits := w.oid("visits")
 		leader, p := w.pair(Config{})
-		deaf := w.isolable(Config{})
+		deaf := w.isolable()
 		for _, each := range []*process{leader, p, deaf} {
 			w.eventually("only the cached table to be in use", func() bool {
 				return !each.f.InUse([]uint32{visits}) && each.f.InUse([]uint32{visits, w.items})

@@ -130,17 +130,6 @@ func (w *world) begin(sql string) pgx.Tx {
 	return tx
 }
 
-// stallCatalog keeps the leader from reading one of the catalogs, and so from making
-// watermarks, until the function that it returns is called.
-func (w *world) stallCatalog(catalog string) (resume func()) {
-	tx := w.begin("LOCK " + catalog)
-	w.eventually("the leader to wait", func() bool {
-		w.exec("SELECT pg_current_xact_id()")
-		return w.number("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'") > 0
-	})
-	return func() { w.must(tx.Rollback(w.Context())) }
-}
-
 func (w *world) eventually(what string, cond func() bool) {
 	w.Helper()
 	testserver.Eventually(w.TB, what, cond)
