@@ -357,6 +357,7 @@ func TestAResponseEndsWithWhatItReadAndWithItsURL(t *testing.T) {
 }
 
 func TestInstancesShareALoadAnETagAndTheCommandsInvalidation(t *testing.T) {
+	testserver.SkipIfShort(t)
 	redis, release := testserver.StartRedis(t), make(chan struct{})
 	h := func(w http.ResponseWriter, r *http.Request) {
 		<-release

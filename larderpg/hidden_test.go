@@ -1,9 +1,14 @@
 package larderpg_test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/larder-cache/larder/internal/testing/testserver"
+)
 
 // A plan writes a union's column as its first branch's expression, which may be a constant or another table's column.
 func TestEveryBranchOfAUnionCounts(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, "")
 	const kinds = "(SELECT 1 AS n, id FROM brands UNION ALL SELECT 2, id FROM products) u"
@@ -24,6 +29,7 @@ func TestEveryBranchOfAUnionCounts(t *testing.T) {
 
 // A plan calls a partition's columns what they were called when the view, function or policy was made.
 func TestAColumnRenamedUnderAViewStillCounts(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, gone int, n int) PARTITION BY LIST (id);
 		CREATE TABLE ones PARTITION OF events FOR VALUES IN (1); CREATE TABLE twos PARTITION OF events FOR VALUES IN (2);
@@ -45,6 +51,7 @@ func TestAColumnRenamedUnderAViewStillCounts(t *testing.T) {
 }
 
 func TestAGeneratedColumnThatIsComputedAgainEndsEntries(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE FUNCTION taxed(int) RETURNS int IMMUTABLE RETURN $1 * 2;
 		CREATE TABLE prices (id int PRIMARY KEY, net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED);
@@ -55,6 +62,7 @@ func TestAGeneratedColumnThatIsComputedAgainEndsEntries(t *testing.T) {
 }
 
 func TestATypeWithItsOwnEqualityIsNotMatched(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE DOMAIN email AS text; CREATE TABLE users (address email); INSERT INTO users VALUES ('ann');
 		CREATE FUNCTION same(email, text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';
@@ -63,6 +71,7 @@ func TestATypeWithItsOwnEqualityIsNotMatched(t *testing.T) {
 }
 
 func TestAChangeToABuiltInTextSearchConfigurationEndsEntries(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, "")
 	s.expect("search", selecting(s.pool, "SELECT to_tsvector('english', 'the cats')::text"), nil, []string{
@@ -72,6 +81,7 @@ func TestAChangeToABuiltInTextSearchConfigurationEndsEntries(t *testing.T) {
 }
 
 func TestAFunctionThatIsNotVolatileMayChangeTheSearchPath(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE SCHEMA tenant; CREATE TABLE tenant.brands (id int PRIMARY KEY, name text);
 		CREATE FUNCTION enter(text) RETURNS text STABLE RETURN set_config('search_path', $1, false)`)
@@ -84,6 +94,7 @@ func TestAFunctionThatIsNotVolatileMayChangeTheSearchPath(t *testing.T) {
 
 // A plan writes a lateral subquery's copy of a key as the key, though the join may have made it NULL.
 func TestAKeyReturnedThroughAnOuterJoinDoesNotNarrow(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, "")
 	for _, join := range []string{"(SELECT p.id FROM reviews WHERE product = p.id LIMIT 1) x ON true", "(SELECT p.id) x ON price < 20"} {
@@ -94,6 +105,7 @@ func TestAKeyReturnedThroughAnOuterJoinDoesNotNarrow(t *testing.T) {
 
 // USING casts the key to a float, and the plan's output leaves the cast out.
 func TestAKeyReturnedAsAnotherTypeDoesNotNarrow(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, "CREATE TABLE weights (id float8); INSERT INTO weights VALUES (1)")
 	s.expect("weighed", selecting(s.pool, "SELECT id, name FROM products LEFT JOIN weights USING (id) WHERE price < 50"),
@@ -101,6 +113,7 @@ func TestAKeyReturnedAsAnotherTypeDoesNotNarrow(t *testing.T) {
 }
 
 func TestAUsersEqualityForABuiltInTypeIsNotMatched(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE TABLE users (address varchar); INSERT INTO users VALUES ('ann');
 		CREATE FUNCTION same(varchar, varchar) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';

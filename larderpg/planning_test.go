@@ -30,6 +30,7 @@ func countingPlans(t *testing.T, url string) (string, *atomic.Int64) {
 }
 
 func TestAPoolerInStatementModeIsTracked(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE DOMAIN required AS int NOT NULL; CREATE TABLE events (id int, brand int) PARTITION BY LIST (id);
 		CREATE TABLE ones PARTITION OF events FOR VALUES IN (1); CREATE TABLE others PARTITION OF events DEFAULT;
@@ -51,6 +52,7 @@ func TestAPoolerInStatementModeIsTracked(t *testing.T) {
 }
 
 func TestSlowPlanningFailsNoQueryAndIsRemembered(t *testing.T) {
+	testserver.SkipIfShort(t)
 	if testing.Short() {
 		t.Skip("it waits for planning to run out of time")
 	}
@@ -86,6 +88,7 @@ func TestSlowPlanningFailsNoQueryAndIsRemembered(t *testing.T) {
 }
 
 func TestConcurrentMissesPlanOnce(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	const misses = 16
 	s := newShop(t, "")
@@ -116,6 +119,7 @@ func TestConcurrentMissesPlanOnce(t *testing.T) {
 }
 
 func TestASQLASCIIDatabaseIsCached(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := postgres.Get(t)
 	name := fmt.Sprint("ascii_", time.Now().UnixNano())
@@ -128,6 +132,7 @@ func TestASQLASCIIDatabaseIsCached(t *testing.T) {
 }
 
 func TestAUsersCastIsNotTakenForPlainText(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE TYPE state AS ENUM ('new', 'paid'); CREATE TABLE orders (state state); INSERT INTO orders VALUES ('new');
 		CREATE FUNCTION label(state) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$BEGIN RETURN CASE $1 WHEN 'new' THEN 'N' ELSE 'P' END; END$$;
@@ -143,6 +148,7 @@ func TestAUsersCastIsNotTakenForPlainText(t *testing.T) {
 }
 
 func TestWhatRestsOnTheCatalogsOrOnADomainsCheckIsNotStored(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE DOMAIN roles AS regrole[]; CREATE TYPE place AS (relation regclass);
 		CREATE TABLE audits (id int, relation regclass, readers roles, place place); INSERT INTO audits VALUES (1, 'brands');
@@ -156,6 +162,7 @@ func TestWhatRestsOnTheCatalogsOrOnADomainsCheckIsNotStored(t *testing.T) {
 
 // From PostgreSQL 17 on, the plan leaves that partition or child out.
 func TestAPartitionWithItsOwnNotNullStillCounts(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, `CREATE TABLE events (id int, n int) PARTITION BY LIST (id); CREATE TABLE ones PARTITION OF events FOR VALUES IN (1);
 		CREATE TABLE twos PARTITION OF events (n NOT NULL) FOR VALUES IN (2);
@@ -167,6 +174,7 @@ func TestAPartitionWithItsOwnNotNullStillCounts(t *testing.T) {
 }
 
 func TestAPreparedStatementThatReadsAShadowedTableIsFollowed(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newShop(t, "CREATE SCHEMA tenant; CREATE TABLE tenant.next (id int PRIMARY KEY, name text)")
 	pool := s.attach(s.url, func(c *pgx.ConnConfig) { c.RuntimeParams["search_path"] = "tenant, public" })

@@ -20,9 +20,7 @@ type replicated struct {
 }
 
 func newReplicated(t *testing.T) replicated {
-	if testing.Short() {
-		t.Skip("it starts two servers")
-	}
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	primary := testserver.StartPostgres(t, testserver.Logical()...)
 	return replicated{newShopAt(t, primary.URL(), ""), primary, primary.StartReplica(t)}

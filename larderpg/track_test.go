@@ -327,6 +327,7 @@ func TestAChangeOfSchemaMakesANewPlan(t *testing.T) {
 
 // The leader's catalog readings are held up, so that it finds the object new and not changed.
 func TestAnObjectMadeAndReplacedBetweenTwoReadingsIsNotMissed(t *testing.T) {
+	testserver.SkipIfShort(t)
 	for sql, define := range map[string]string{
 		"SELECT * FROM answer": "CREATE OR REPLACE VIEW answer AS SELECT ",
 		"SELECT answer()":      "CREATE OR REPLACE FUNCTION answer() RETURNS int IMMUTABLE RETURN ",

@@ -10,6 +10,7 @@ import (
 )
 
 func TestATrackerThatNothingIsAttachedToSaysSo(t *testing.T) {
+	testserver.SkipIfShort(t)
 	s := newShop(t, "")
 	forgotten, err := larderpg.Open(t.Context(), s.client, s.url, larderpg.Config{Name: "forgotten"})
 	noError(t, err)

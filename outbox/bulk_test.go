@@ -38,6 +38,7 @@ func TestAHugeWriteClearsItsCacheAndNoOther(t *testing.T) {
 
 // A Clear has to reach whatever the keys that it stands for would have.
 func TestAHugeWriteEndsEntriesThatDependOnItsKeysAndSparesOthers(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(bulkRows), productTrigger)
 	in := newInstance(db, testserver.StartRedis(t).URL())
@@ -69,6 +70,7 @@ func TestAHugeWriteEndsEntriesThatDependOnItsKeysAndSparesOthers(t *testing.T) {
 }
 
 func TestManyStatementsOfOneTransactionCountTogether(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	db := newDatabase(t, productsTable+fillProducts(bulkRows), productTrigger)
 	for _, rows := range []int{100, 2000} {
@@ -80,6 +82,7 @@ func TestManyStatementsOfOneTransactionCountTogether(t *testing.T) {
 }
 
 func TestAHugeWriteThatIsRolledBackHidesNoLaterOne(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	inBothModes(t, productsTable+fillProducts(bulkRows), productTrigger, func(_ *testing.T, db database) {
 		db.expect(`BEGIN; SAVEPOINT bulk; DELETE FROM products; ROLLBACK TO bulk;

@@ -58,6 +58,7 @@ func TestDoctorAndStatusSayWhenWritesFail(t *testing.T) {
 }
 
 func TestFollowersSurviveEachOtherAndLeaveNoSlot(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	server := testserver.StartPostgres(t, testserver.Logical()...)
 	url := server.NewDatabase(t)

@@ -107,6 +107,7 @@ func isReached(gate *testserver.Gate) bool {
 }
 
 func TestRelayStopsCleanlyOnSIGTERM(t *testing.T) {
+	testserver.SkipIfShort(t)
 	t.Parallel()
 	s := newRelayShop(t)
 	busy := s.startCaughtRelay()

@@ -10,6 +10,7 @@ import (
 )
 
 func TestItPrintsTheOldLabelAndThenTheNew(t *testing.T) {
+	testserver.SkipIfShort(t)
 	ctx, program, database := t.Context(), testserver.Build(t, "."), testserver.StartPostgres(t, testserver.Logical()...).URL()
 	conn, err := pgx.Connect(ctx, database)
 	if err != nil {

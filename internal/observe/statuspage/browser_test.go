@@ -122,6 +122,7 @@ const frames = `<!doctype html><iframe src="/status?paused" width="1160"></ifram
 }).join("; ")</script>`
 
 func TestChromiumDrawsThePageAtAnyWidthWithNothingElseFetchedOrRun(t *testing.T) {
+	testserver.SkipIfShort(t)
 	m := busyMonitor(t)
 	mux := http.NewServeMux()
 	mux.Handle("/status", m.StatusPage())

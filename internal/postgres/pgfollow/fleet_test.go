@@ -80,6 +80,7 @@ func TestAKilledLeaderCostsOnlyWhatChanged(t *testing.T) {
 }
 
 func TestAChangeOfSchemaBetweenLeadersIsNotMissed(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t)
 	leader, standby := w.pair(Config{})
 	leader.proxy.Silence()
@@ -362,6 +363,7 @@ func TestRefsFromAfterANewEpochBeganStillReachIt(t *testing.T) {
 
 // The other leader knows none of this process's shapes, so it publishes nothing but watermarks.
 func TestAWatermarkCountsOnlyUnderItsOwnIDSecret(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	w.synced(Config{})
 	w.secret = []byte("sixteen bytes or more")

@@ -266,6 +266,7 @@ func TestWithRedisOnlyTheLeaderAndTheStandbyHaveConnections(t *testing.T) {
 }
 
 func TestWhereRedisRefusesPubSubTheDatabaseCarriesTheNews(t *testing.T) {
+	testserver.SkipIfShort(t)
 	w := sharedWorld(t).withRedis()
 	w.must(w.redis.Client().Do(t.Context(), "ACL", "SETUSER", "default", "resetchannels", "-publish", "-subscribe").Err())
 	leader, standby := w.pair(Config{})

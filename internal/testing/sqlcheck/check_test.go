@@ -41,6 +41,7 @@ const queriesPerSchema = 100
 type counts struct{ compared, hits, needed, needless, unstored atomic.Int64 }
 
 func TestCachedResultsEqualTheDatabases(t *testing.T) {
+	testserver.SkipIfShort(t)
 	worlds, writes, changes := *schemas, 90, 2
 	if *soak {
 		worlds, writes, changes = 25, 400, 3
