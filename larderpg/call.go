@@ -70,6 +70,7 @@ func (t *tracer) newCall(ctx context.Context, conn *pgx.Conn) *call {
 		}
 		s.tx = transaction{began: c.began, generation: t.currentGeneration()}
 	}
+	s.learnUsualSettings(ctx)
 	return c
 }
 

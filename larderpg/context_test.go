@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -123,6 +124,22 @@ func TestAPoolsHooksAreNotTheLoaders(t *testing.T) {
 		}
 	})
 	s.expectFirstBrand("brand", selecting(pool, firstBrand))
+
+	_, err := pool.Exec(t.Context(), "DO 'BEGIN END'")
+	noError(t, err)
+	s.expectFirstBrand("after what might have switched", selecting(pool, firstBrand))
+	_, err = pool.Exec(t.Context(), "DO 'BEGIN SET TIME ZONE UTC; END'")
+	noError(t, err)
+	s.expectNotStored("after what has", selecting(pool, firstBrand), "SessionInKey")
+
+	s.expectFirstBrand("set up under a timeout", selecting(s.attachPool(s.url, func(c *pgxpool.Config) {
+		c.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			_, err := conn.Exec(ctx, "SET search_path = public")
+			return err
+		}
+	}), firstBrand))
 }
 
 func TestSQLThroughPgConnIsStoredOnlyWithDepend(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
 // Depend makes a loader's entry depend on what a SELECT would read, without
@@ -32,6 +34,8 @@ func (t *Tracker) Depend(ctx context.Context, sql string, args ...any) error {
 		return fmt.Errorf("larderpg: cannot depend on the query: %w", err)
 	}
 	r.settle(r.found, nil)
+	// The query stands in for one that may call any function, under any search path.
+	load.Depend(t.tracer.source.Ref(pgshape.CallGroup(""), ""), t.tracer.source.Ref(pgshape.SchemaGroup(""), ""))
 	return nil
 }
 

@@ -141,9 +141,9 @@ func (r *reading) checkSession(ctx context.Context, s *session) (*identity, erro
 	if id.Server.Database != r.tracer.follower.Database() {
 		return nil, r.unplanned("its connection is to another database than the tracker's")
 	}
-	if id.Switched && s.switched && r.options&sessionInKey == 0 {
+	if id.Switched && s.switched && id.Settings != s.usual && r.options&sessionInKey == 0 {
 		return nil, private("its role, search_path, time zone or the like was set after connecting, so its result may differ " +
-			"between callers; if the key tells them apart, use larderpg.SessionInKey")
+			"between callers; set it in the URL or in a pgxpool's AfterConnect, or if the key tells callers apart, use larderpg.SessionInKey")
 	}
 
 	r.snapshotAt, r.onStandby = clock.Never, id.Server.Standby

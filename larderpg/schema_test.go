@@ -1,9 +1,12 @@
 package larderpg_test
 
 import (
+	"context"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/larder-cache/larder/larderpg"
 )
 
 func TestAChangeOfSchemaEndsOnlyTheEntriesThatItCanAffect(t *testing.T) {
@@ -21,6 +24,15 @@ func TestAChangeOfSchemaEndsOnlyTheEntriesThatItCanAffect(t *testing.T) {
 	}, []string{"CREATE SCHEMA postgres; CREATE VIEW postgres.shouted AS SELECT 'own' AS upper"})
 	s.expect("folded", selecting(s.pool, "SELECT taxed(3)"), []string{"DROP FUNCTION unused"},
 		[]string{"CREATE OR REPLACE FUNCTION public.rate() RETURNS int IMMUTABLE RETURN 2"})
+	s.write("CREATE FUNCTION doubled(int) RETURNS int IMMUTABLE RETURN $1 * 2")
+	s.expect("as a field", selecting(s.pool, "SELECT (id).doubled FROM brands"), nil,
+		[]string{"CREATE OR REPLACE FUNCTION doubled(int) RETURNS int IMMUTABLE RETURN $1 + $1"})
+	s.expect("by hand", func(ctx context.Context) (string, error) {
+		if err := s.tracker.Depend(ctx, "SELECT * FROM brands"); err != nil {
+			return "", err
+		}
+		return selecting(s.pool, "SELECT brand_name(1)")(larderpg.Untracked(ctx))
+	}, nil, []string{"CREATE OR REPLACE FUNCTION public.brand_name(int) RETURNS text RETURN 'other'"})
 	s.expect("overloaded", selecting(s.pool, "SELECT lower(label) FROM labels"), nil,
 		[]string{"CREATE FUNCTION lower(varchar) RETURNS text IMMUTABLE RETURN 'mine'"})
 	s.expect("listed", selecting(s.pool, "SELECT enum_range(NULL::mood)::text"), nil, []string{"ALTER TYPE mood ADD VALUE 'odd'"})

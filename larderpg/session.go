@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
@@ -35,7 +36,9 @@ type session struct {
 	// switched says that the role or a setting such as search_path may have been set for one
 	// caller or another. Only what a pgxpool's AfterConnect sets is known to hold for all.
 	switched       bool
-	switchedInHook bool // by a pool's hook that runs for each caller
+	switchedInHook bool   // by a pool's hook that runs for each caller
+	setUp          bool   // something was switched before its pool first handed it out
+	usual          string // the identity's Settings after that, or ""
 	wasAcquired    bool
 	connectHook    <-chan struct{} // the Done of the context that its pool gives AfterConnect, or nil
 }
@@ -79,6 +82,7 @@ func (s *session) speaksUTF8() bool {
 
 // noteSwitch is called for a statement, sent with ctx, that may switch.
 func (s *session) noteSwitch(ctx context.Context) {
+	s.setUp = s.setUp || !s.wasAcquired
 	if s.wasAcquired || s.connectHook == nil || s.connectHook != ctx.Done() {
 		s.switched = true
 		s.switchedInHook = s.switchedInHook || acquisitionIn(ctx) != nil
@@ -86,11 +90,28 @@ func (s *session) noteSwitch(ctx context.Context) {
 }
 
 // acquired is called when a pool hands the connection out. What came before the first time was set-up.
-func (s *session) acquired() {
+func (s *session) acquired(pool *pgxpool.Pool) {
 	if !s.wasAcquired {
-		s.switched = s.switchedInHook
+		s.switched = s.switchedInHook && hasHookForEachCaller(pool.Config())
 	}
 	s.wasAcquired = true
+}
+
+func hasHookForEachCaller(c *pgxpool.Config) bool {
+	return c.PrepareConn != nil || c.BeforeAcquire != nil //nolint:staticcheck // programs still set it
+}
+
+// learnUsualSettings reads what set-up has left, before any caller can change it. Otherwise
+// a statement that only may have switched, such as a CALL, could not be told from one that has.
+func (s *session) learnUsualSettings(ctx context.Context) {
+	if !s.setUp || !s.wasAcquired || s.switched || s.usual != "" || s.inTransaction() {
+		return
+	}
+	s.identity = nil
+	if id, err := s.identify(ctx, 0); err == nil && !id.pooled {
+		s.usual = id.Settings
+	}
+	s.setUp = s.identity == nil // to try again
 }
 
 // An identity is all about a session that decides what a query's text means.
@@ -100,6 +121,7 @@ type identity struct {
 	Snapshot         bool // transactions are REPEATABLE READ or SERIALIZABLE
 	Switched         bool // the role or one of pgtext.SwitchedSettings is not what the session began with
 	Meaning          string
+	Settings         string // the values of the role and of pgtext.SwitchedSettings
 	Role, SearchPath string
 
 	pathGroups []string // see pgplan.PathGroups
@@ -112,6 +134,7 @@ var identitySQL = `SELECT json_build_object('Server', ` + serverSQL + `, 'PID', 
 	'Snapshot', current_setting('transaction_isolation') NOT LIKE 'read%' OR current_setting('default_transaction_isolation') NOT LIKE 'read%',
 	'Switched', CASE WHEN $1 THEN current_user <> $2 OR EXISTS (SELECT FROM pg_catalog.pg_settings
 		WHERE source = 'session' AND lower(name) = ANY('{` + strings.Join(pgtext.SwitchedSettings(), ",") + `}')) ELSE false END,
+	'Settings', json_build_array(current_user, current_setting('` + strings.Join(pgtext.SwitchedSettings(), "'), current_setting('") + `'))::text,
 	'Role', current_user, 'SearchPath', current_setting('search_path'),
 	'Meaning', json_build_array(current_user, current_schemas(false), current_setting('search_path'),
 		current_setting('TimeZone'), current_setting('DateStyle'),

@@ -180,12 +180,12 @@ func (t *tracer) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpo
 	return context.WithValue(ctx, acquisitionKey{}, &acquisition{load, ctx.Done()})
 }
 
-func (t *tracer) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
+func (t *tracer) TraceAcquireEnd(ctx context.Context, pool *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
 	if data.Err != nil {
 		t.failedBeforeQuery(ctx, "(getting a connection)", data.Err)
 		return
 	}
-	t.session(data.Conn).acquired()
+	t.session(data.Conn).acquired(pool)
 }
 
 // failedBeforeQuery keeps the result of a loader that goes on from being stored.

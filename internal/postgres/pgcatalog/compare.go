@@ -214,7 +214,8 @@ func (c *comparison) appeared(id objectID, o object) {
 	switch {
 	case !c.hasNamesake(id, o):
 	case id.kind != function && id.kind != operator:
-		c.schemas[c.after[objectID{schema, o.schema}].name] = true
+		in := c.after[objectID{schema, o.schema}].name
+		c.schemas[in], c.all = true, c.all || in == "pg_catalog" // which is on every search path
 	case !o.implied:
 		c.calls[o.name] = true
 	case !c.isForNewType(id, o): // or else no earlier query has a value to give it

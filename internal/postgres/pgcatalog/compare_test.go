@@ -117,6 +117,7 @@ func TestAChangeEndsWhatItCanAffect(t *testing.T) {
 			{"CREATE TYPE size AS ENUM ('s'); CREATE CAST (size AS text) WITH INOUT AS IMPLICIT", nothing},
 			{"CREATE TYPE hue AS ENUM ('red'); CREATE CAST (text AS hue) WITH INOUT AS IMPLICIT", everything},
 			{"CREATE SCHEMA tenant; CREATE TYPE tenant.mood AS ENUM ('other')", "tenant."},
+			{"CREATE DOMAIN pg_catalog.small AS text", everything},
 			{"CREATE OPERATOR CLASS backwards FOR TYPE int USING btree AS OPERATOR 1 >, FUNCTION 1 btint4cmp(int, int)", everything},
 			{"ALTER OPERATOR FAMILY backwards USING btree ADD OPERATOR 5 < (int, int)", everything},
 			{`CREATE COLLATION plain FROM "C"`, nothing},

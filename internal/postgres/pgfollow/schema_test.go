@@ -152,9 +152,9 @@ func TestAChangeBecomesTheRefsOfItsRelationsCallsAndSchemas(t *testing.T) {
 	f := sharedWorld(t).synced(Config{}).f
 	w := &watcher{follower: f}
 	got := w.refsOf(pgcatalog.Change{Any: true, Relations: []uint32{7}, Calls: []string{"same"}, Schemas: []string{"same"}})
-	want := []string{f.schemaRef, f.src.Ref("t7", ""), f.src.Ref(pgshape.CallGroup("same"), ""),
+	want := []string{f.schemaRef, f.src.Ref("t7", ""), f.src.Ref(pgshape.CallGroup(""), ""), f.src.Ref(pgshape.CallGroup("same"), ""),
 		f.src.Ref(pgshape.SchemaGroup(""), ""), f.src.Ref(pgshape.SchemaGroup("same"), "")}
-	if !slices.Equal(got, want) || got[2] == got[4] {
+	if !slices.Equal(got, want) || got[3] == got[5] {
 		t.Errorf("got %q", got)
 	}
 }

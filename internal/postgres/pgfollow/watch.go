@@ -266,6 +266,9 @@ func (w *watcher) refsOf(change pgcatalog.Change) []string {
 	for _, oid := range change.Relations {
 		refs = append(refs, src.Ref(pgshape.TableGroup(oid), ""))
 	}
+	if change.Calls != nil {
+		refs = append(refs, src.Ref(pgshape.CallGroup(""), ""))
+	}
 	for _, name := range change.Calls {
 		refs = append(refs, src.Ref(pgshape.CallGroup(name), ""))
 	}

@@ -106,6 +106,7 @@ func readWords(ctx context.Context, conn Borrowed, sql string, tree *node) (*wor
 	}
 	for n := range tree.all() {
 		w.names[n.labels["Relation Name"]], w.names[n.labels["Schema"]] = true, true
+		w.callsAsField = w.callsAsField || n.kind() == "Function Scan" // its alias may stand for a single value
 		for _, e := range n.each() {
 			w.addNames(e, true)
 			for _, t := range e {

@@ -20,6 +20,7 @@ type words struct {
 	session          string // how the result rests on the session
 	varies           string // what makes it vary
 	defined          bool   // as Plan.UsesDefinitions
+	callsAsField     bool   // a field of a single value may be a call, as in (price).taxed
 	ownPath          bool   // a function may have a search path of its own
 	relativeConstant bool   // a text has a constant such as 'today'
 	relativeInPlan   bool   // so has the plan
@@ -44,6 +45,9 @@ func (w *words) groups() (groups []string) {
 				groups = append(groups, pgshape.CallGroup(name))
 			}
 		}
+	}
+	if w.callsAsField {
+		groups = append(groups, pgshape.CallGroup(""))
 	}
 	if w.ownPath {
 		groups = append(groups, pgshape.SchemaGroup(""))
@@ -70,6 +74,7 @@ func (w *words) addNames(tokens pgtext.Tokens, called bool) {
 			if isAgeToToday(tokens, i) {
 				w.varies = "it calls age"
 			}
+			w.callsAsField = w.callsAsField || tokens.At(i-1).Is(".") && tokens.At(i-2).Is(")")
 			if tokens.At(i + 1).Is("(") {
 				w.calls[name] = true
 				w.planCalls[name] = w.planCalls[name] || called

@@ -96,7 +96,8 @@ func TableGroup(table uint32) string { return "t" + strconv.FormatUint(uint64(ta
 const CommonNames = "= <> < <= > >= ~~ ~~* !~~ !~~* ~ !~ all and any as by else exists from in join not on or over select then using values when where"
 
 // CallGroup returns the group of the Ref that ends the entries whose queries call a function
-// or use an operator of this name, themselves or in a view, policy or function.
+// or use an operator of this name, themselves or in a view, policy or function. That of ""
+// is for entries whose calls are not all known, and goes with every other.
 func CallGroup(name string) string { return "f" + Detail([]byte(name)) }
 
 // SchemaGroup returns the group of the Ref that ends the entries whose search path has a
