@@ -46,7 +46,7 @@ func New[K comparable, V any](c *Client, name string,
 	if err != nil {
 		return nil, err
 	}
-	return &Cache[K, V]{core, addon.NewCacheHandle(&core.addon)}, nil
+	return &Cache[K, V]{core, addon.NewCacheHandle(&core.addon, inlineReader{core})}, nil
 }
 
 // cacheTypes is all that a cacheCore knows of its types.

@@ -96,12 +96,17 @@ func (j *job) leaseAndLoad() {
 	j.cache.client.work.End()
 }
 
-// load takes the last two steps, and keeps the leases alive meanwhile.
-func (j *job) load() {
+// renewLeases has the load that follows keep its leases alive.
+func (j *job) renewLeases() {
 	if slices.ContainsFunc(j.call.Flights, func(f *flight.Flight) bool { return f.Lease.Held }) {
 		j.call.RenewEvery = j.cache.node.Store().LeaseTime() / 3
 		j.call.Renew = func() { flight.RenewLeases(j.cache.node.Store(), &j.session, leasesOf(j.call.Flights)) }
 	}
+}
+
+// load takes the last two steps.
+func (j *job) load() {
+	j.renewLeases()
 	// 5. Load, and store in Redis. 6. Install locally, and answer.
 	j.runLoader(func(loaded load.Load) {
 		// A GetWith's loader may have read memory that was no longer its caller's:

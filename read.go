@@ -30,6 +30,7 @@ type request struct {
 	paused      bool         // it has given up its turn
 
 	ownLoader func(context.Context) (entry.Value, error) // from GetWith
+	giveUp    clock.Time                                 // when an inline read stops waiting for others; else 0
 	inTx      bool
 	many      bool // it is a GetMany
 	alone     bool // it shares no load
@@ -223,7 +224,10 @@ func (r *request) waitFor(f *flight.Flight) (a flight.Answer, left bool) {
 		r.paused = true
 		r.caller.Turn.Pause()
 	}
-	var soft <-chan time.Time
+	var soft, impatient <-chan time.Time
+	if r.giveUp != 0 {
+		impatient = time.After(r.giveUp.Sub(r.cache.now()))
+	}
 	if r.cache.opts.SoftTimeout > 0 {
 		soft = time.After(r.start.Add(r.cache.opts.SoftTimeout).Sub(r.cache.now()))
 	}
@@ -233,6 +237,8 @@ func (r *request) waitFor(f *flight.Flight) (a flight.Answer, left bool) {
 			return a, false
 		case <-r.ctx.Done():
 			return flight.Answer{Err: r.ctx.Err()}, true
+		case <-impatient:
+			return flight.Answer{Err: errImpatient}, true
 		case <-soft:
 			if a, ok := r.fallback(f); ok {
 				return a, true

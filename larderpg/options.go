@@ -14,6 +14,7 @@ const (
 	untracked options = 1 << iota
 	perKey
 	sessionInKey
+	byHandle // the load is a cached handle's, whose key has the session's settings
 )
 
 // Options belong to one load: a nested loader gets the context, but not them. Those given

@@ -2,6 +2,7 @@ package larderpg
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -91,7 +92,7 @@ func (r *reading) resolve(ctx context.Context, s *session) error {
 	r.plan, r.pathGroups = attempt.plan, id.pathGroups
 	switch {
 	case r.plan.PerSession != "" && r.options&sessionInKey == 0:
-		return private(r.plan.PerSession)
+		return perSession(r.plan.PerSession, r.options)
 	case r.plan.Unfollowable != "":
 		return r.unplanned(r.plan.Unfollowable)
 	}
@@ -141,7 +142,7 @@ func (r *reading) checkSession(ctx context.Context, s *session) (*identity, erro
 	if id.Server.Database != r.tracer.follower.Database() {
 		return nil, r.unplanned("its connection is to another database than the tracker's")
 	}
-	if id.Switched && s.switched && id.Settings != s.usual && r.options&sessionInKey == 0 {
+	if id.Switched && s.switched && id.Settings != s.usual && r.options&(sessionInKey|byHandle) == 0 {
 		return nil, private("its role, search_path, time zone or the like was set after connecting, so its result may differ " +
 			"between callers; set it in the URL or in a pgxpool's AfterConnect, or if the key tells callers apart, use larderpg.SessionInKey")
 	}
@@ -272,7 +273,7 @@ type roomKey struct{}
 func countRefs(dependencies []pgplan.Dependency) int {
 	count := 0
 	for _, d := range dependencies {
-		count += len(d.Shapes.Each) * (2 + len(d.Matches))
+		count += len(d.Shapes.Each) * (3 + len(d.Matches))
 	}
 	return count
 }
@@ -287,14 +288,11 @@ func (r *reading) depend(found resolution) {
 		refs = append(refs, source.Ref(pgshape.TableGroup(table), ""))
 	}
 	for _, d := range found.dependencies {
-		for _, shape := range d.Shapes.Each {
-			refs = append(refs, source.Ref(pgshape.TableGroup(shape.Table), ""), source.Ref(shape.Group(), ""))
-			for _, m := range d.Matches {
-				if ref := source.Ref(shape.Group(), m.Detail); m.Key == 0 {
-					refs = append(refs, ref)
-				} else {
-					r.load.DependFor(r.keys[m.Key-1], ref)
-				}
+		for ref, key := range r.tracer.refsOf(d) {
+			if key == 0 {
+				refs = append(refs, ref)
+			} else {
+				r.load.DependFor(r.keys[key-1], ref)
 			}
 		}
 	}
@@ -302,5 +300,23 @@ func (r *reading) depend(found resolution) {
 	r.load.Depend(refs...)
 	if found.varies != "" { // now() is when the transaction began, which is not before the load did
 		r.load.ExpireUnlessAsked(r.load.Began().Add(r.tracer.commitLag))
+	}
+}
+
+// refsOf gives the Refs of a dependency, each with the Key of its match.
+func (t *tracer) refsOf(d pgplan.Dependency) iter.Seq2[string, int] {
+	return func(yield func(string, int) bool) {
+		for _, shape := range d.Shapes.Each {
+			for _, group := range [...]string{pgshape.TableGroup(shape.Table), shape.Group(), pgshape.DropGroup(shape.Group())} {
+				if !yield(t.source.Ref(group, ""), 0) {
+					return
+				}
+			}
+			for _, m := range d.Matches {
+				if !yield(t.source.Ref(shape.Group(), m.Detail), m.Key) {
+					return
+				}
+			}
+		}
 	}
 }

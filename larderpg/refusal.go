@@ -26,6 +26,14 @@ const (
 	reasonNoTap  = "its connection's BuildFrontend was set after Attach; call Attach last"
 )
 
+// perSession is the refusal for a result that may rest on any setting of its session.
+func perSession(reason string, o options) error {
+	if o&byHandle != 0 {
+		return private(reason)
+	}
+	return private(reason + "; if the key tells them apart, use larderpg.SessionInKey")
+}
+
 // failure is the refusal for an error of the database. The error's text may quote a value.
 func failure(err error) error {
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
@@ -59,7 +67,7 @@ func (r *reading) refuseIfAwaited() {
 // refuseLoad refuses and reports at once, for a step that is no query.
 func (t *tracer) refuseLoad(load *scope.Scope, step string, reason error) {
 	t.keepOut(load, reason)
-	t.report(insight.Run{SQL: step, Cache: load.Cache(), Reason: reason.Error()})
+	t.report(step, insight.Run{Cache: load.Cache(), Reason: reason.Error()})
 }
 
 // report counts the reading. ran says that the server has run its text.
@@ -68,10 +76,9 @@ func (r *reading) report(ran bool) {
 	found, refused := r.found, r.refusal
 	r.mu.Unlock()
 	run := insight.Run{Cache: r.load.Cache()}
+	text := r.statement.outline
 	if ran || r.plan != nil && r.plan.Unfollowable == "" {
-		run.SQL = r.statement.masked()
-	} else {
-		run.SQL = r.statement.outline()
+		text = r.statement.masked
 	}
 	if refused != nil {
 		run.Reason = refused.Error()
@@ -81,17 +88,16 @@ func (r *reading) report(ran bool) {
 			run.Uses = append(run.Uses, &d.Shapes.Use)
 		}
 	}
-	r.tracer.report(run)
+	r.tracer.report(text(), run)
 }
 
-func (t *tracer) report(run insight.Run) {
-	run.Source = t.name
-	switch isNews := t.stats.Add(run); {
+func (t *tracer) report(text string, run insight.Run) {
+	switch isNews := t.stats.Account(t.name, text).Add(run); {
 	case !isNews:
 	case run.Reason != "":
-		t.core.Logger().Warn("larder: a query's result is not stored", "cache", run.Cache, "query", run.SQL, "reason", run.Reason)
+		t.core.Logger().Warn("larder: a query's result is not stored", "cache", run.Cache, "query", text, "reason", run.Reason)
 	default:
 		t.core.Logger().Info("larder: a query's result can change with no write, so it lasts CommitLag at most, unless its loader calls larder.SetTTL",
-			"cache", run.Cache, "query", run.SQL, "reason", run.Varies)
+			"cache", run.Cache, "query", text, "reason", run.Varies)
 	}
 }

@@ -3,7 +3,7 @@ package larderpg
 import (
 	"context"
 	"fmt"
-	"strings"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -51,14 +51,10 @@ func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, st
 		primary: newPrimary(config.Conn.Copy()), stats: stats,
 	}
 	t.key = fmt.Sprintf("larder %p", t)
-	prefix, all := t.source.Ref("", ""), t.source.All()
+	all := t.source.All()
 	t.source.OnRefs(func(refs []string) {
-		for _, ref := range refs {
-			if ref == all { // as after a restart or a failover
-				t.primary.forget()
-			}
-			group, _, _ := strings.Cut(strings.TrimPrefix(ref, prefix), ":")
-			t.stats.Invalidated(t.name, group)
+		if slices.Contains(refs, all) { // as after a restart or a failover
+			t.primary.forget()
 		}
 	})
 	return t

@@ -195,7 +195,7 @@ func TestStatisticsShowWhatEndsAQuery(t *testing.T) {
 	s := newShop(t, "")
 	s.expect("total", selecting(s.pool, "SELECT sum(stock) FROM products"), nil, []string{"UPDATE products SET stock = 0 WHERE id = 1"})
 	got := s.queries()[0]
-	if got.Runs != 2 || got.Cache != "page" || len(got.DependsOn) != 1 || got.DependsOn[0].Text != "products reading stock" || !got.DependsOn[0].Wide || got.DependsOn[0].Invalidations == 0 {
+	if got.Runs != 2 || got.Cache != "page" || len(got.DependsOn) != 1 || got.DependsOn[0].Text != "products reading stock" || !got.DependsOn[0].Wide || got.DependsOn[0].Ended != 1 {
 		t.Errorf("%+v", got)
 	}
 }

@@ -113,7 +113,7 @@ func TestEachTrackedDatabaseHasItsSeries(t *testing.T) {
 	collector := must(larderprom.NewCollector(client, larderprom.Config{}))
 	addTracker(client, insight.Tracker{Name: "main", CommitLag: time.Second})
 	for _, reason := range []string{"", "", "it calls a function"} {
-		insight.QueriesOf(addon.Of(client)).Add(insight.Run{Source: "main", SQL: "SELECT f()", Reason: reason})
+		insight.QueriesOf(addon.Of(client)).Account("main", "SELECT f()").Add(insight.Run{Reason: reason})
 	}
 	addTracker(client, insight.Tracker{Name: "old", CommitLag: time.Second, Lag: time.Minute})
 	const main, old = `{database="main",larder_namespace="shop"} `, `{database="old",larder_namespace="shop"} `

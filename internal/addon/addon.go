@@ -62,6 +62,11 @@ func (c Core) InvalidateHidden(ctx context.Context, refs []string) error {
 	return err
 }
 
+// MarkedAfter reports whether any of refs is known to have been invalidated after a moment.
+func (c Core) MarkedAfter(refs []string, at clock.Time) bool {
+	return c.node.State.Marks.MarkedAfter(refs, at)
+}
+
 // Owns reports whether s, which may be nil, is the scope of one of this client's loaders.
 func (c Core) Owns(s *scope.Scope) bool { return s != nil && s.Node == c.node }
 

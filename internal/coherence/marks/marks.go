@@ -7,6 +7,7 @@ package marks
 
 import (
 	"hash/maphash"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -121,6 +122,13 @@ func (t *Table) Unmarked(refs []string, pos int64) (unmarked []string) {
 		}
 	}
 	return unmarked
+}
+
+// MarkedAfter reports whether any of refs has a mark of its own from after a moment.
+func (t *Table) MarkedAfter(refs []string, at clock.Time) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.ContainsFunc(refs, func(text string) bool { return t.find(t.hash(text)).At > at })
 }
 
 // Forget records that invalidations up to floor were missed. clears holds the

@@ -94,20 +94,19 @@ func trackSomeQueries(m *Monitor) {
 		return insight.Tracker{Name: "main", Leading: true, Lag: 80 * time.Millisecond, CommitLag: time.Second, Changes: 912}
 	})
 	table := insight.QueriesOf(core)
-	run := func(times int, sql, reason string, uses ...*insight.Use) {
-		for range times {
-			table.Add(insight.Run{Source: "main", Cache: "product", SQL: sql, Uses: uses, Reason: reason})
+	run := func(times, ended int, sql, reason string, uses ...*insight.Use) {
+		for i := range times {
+			run := insight.Run{Cache: "product", Uses: uses, Reason: reason, Took: time.Millisecond}
+			if i < ended {
+				run.EndedBy = uses[0]
+			}
+			table.Account("main", sql).Add(run)
 		}
 	}
-	run(60, `SELECT id, name, "<img src=/stolen>" FROM products WHERE id = ?`, "",
-		&insight.Use{Text: "products where id matches, reading name, <img src=/stolen>", Groups: []string{"products"}})
-	run(850, "SELECT count(*) FROM orders", "", &insight.Use{Text: "orders, any row", Wide: true, Groups: []string{"orders"}})
-	run(200, "SELECT price_of(?)", "it calls the function price_of, whose reads are hidden")
-	for group, times := range map[string]int{"products": 12, "orders": 900} {
-		for range times {
-			table.Invalidated("main", group)
-		}
-	}
+	run(60, 12, `SELECT id, name, "<img src=/stolen>" FROM products WHERE id = ?`, "",
+		&insight.Use{Text: "products where id matches, reading name, <img src=/stolen>", Group: "products"})
+	run(950, 900, "SELECT count(*) FROM orders", "", &insight.Use{Text: "orders, any row", Wide: true, Group: "orders"})
+	run(200, 0, "SELECT price_of(?)", "it calls the function price_of, whose reads are hidden")
 }
 
 // frames shows the page at two widths, and writes what it measures in them into its own title.

@@ -100,8 +100,8 @@ func TestTheQueryThatSpoilsTheRatioComesFirstWithItsCause(t *testing.T) {
 	trackSomeQueries(m)
 	text, from := pageText(m), 0
 	for _, want := range []string{
-		"200 queries were not stored", "SELECT count(*) FROM orders", "orders, any row", "any row ends it", "invalidations: 900",
-		"SELECT price_of(?)", "Not stored: it calls the function price_of", "FROM products WHERE id = ?", "invalidations: 12", "Database main",
+		"200 queries were not stored", "SELECT count(*) FROM orders", "orders, any row", "any row ends it", "ended: 900",
+		"SELECT price_of(?)", "Not stored: it calls the function price_of", "FROM products WHERE id = ?", "ended: 12", "Database main",
 	} {
 		i := strings.Index(text[from:], want)
 		if i < 0 {

@@ -26,14 +26,16 @@ const (
 // reads made with its context.
 func (m *Monitor) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		reads := new(scope.Tally)
-		ctx := scope.With(r.Context(), func(c *scope.Context) { c.Tally = reads })
+		reads, trail := new(scope.Tally), new(scope.Trail)
+		ctx := scope.With(r.Context(), func(c *scope.Context) { c.Tally, c.Trail = reads, trail })
 		inner, began := r.WithContext(ctx), time.Now()
 		defer func() {
 			// Outer middleware reads the pattern from its own request, and the server
 			// removes a form's temporary files through it.
 			r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
-			m.routes.find(cmp.Or(m.cfg.Route(inner), patternOf(inner))).add(time.Since(began), reads)
+			route := m.routes.find(cmp.Or(m.cfg.Route(inner), patternOf(inner)))
+			route.add(time.Since(began), reads)
+			trail.End(route.name)
 		}()
 		next.ServeHTTP(w, inner)
 	})
@@ -96,7 +98,8 @@ func (t *routeTable) find(name string) *route {
 		name = otherRoutes
 	}
 	if t.byName[name] == nil {
-		t.byName[strings.Clone(name)] = new(route)
+		name = strings.Clone(name)
+		t.byName[name] = &route{name: name}
 	}
 	return t.byName[name]
 }
@@ -108,6 +111,7 @@ const (
 )
 
 type route struct {
+	name         string
 	hits, misses atomic.Int64
 	micros       atomic.Int64 // in nanoseconds, long-lived requests would overflow it within weeks
 	latencies    [buckets]atomic.Int64

@@ -37,6 +37,7 @@ func (m *member) enqueue(q question) *exchange {
 	}
 	merged := &(*unsent).question
 	merged.List, merged.Wrote = merged.List || q.List, merged.Wrote || q.Wrote
+	merged.Drop = append(merged.Drop, q.Drop...)
 	for _, shape := range q.Shapes {
 		if !slices.ContainsFunc(merged.Shapes, func(other []byte) bool { return bytes.Equal(other, shape) }) {
 			merged.Shapes = append(merged.Shapes, shape)

@@ -37,8 +37,8 @@ type coordinator struct {
 	roster    roster
 	left      map[memberID]clock.Time // when, for those that have left lately
 	history   history
-	tables    []uint32 // in use, sorted; they stay so until the term ends
-	tablesSeq uint64   // of the news that last added one
+	tables    tablesInUse
+	tablesSeq uint64 // of the news that last added one
 	progress  progress
 	asked     map[string]asked // the questions that are not yet answered, by ID
 	held      []*confirmation
@@ -120,7 +120,7 @@ func (c *coordinator) bringUpToDate(id memberID, s *seat, r request) {
 	} else {
 		m.Welcome = true
 	}
-	m.News.Tables, m.Reply = c.tables, true
+	m.News.Tables, m.Reply = c.tables.sorted, true
 	c.send(m)
 }
 
@@ -131,6 +131,7 @@ type round struct {
 	handover handover // without Members
 	grants   map[memberID]clock.Time
 	answers  []answer
+	activity []pgshape.Activity
 }
 
 // announce sends a round out.
@@ -138,8 +139,11 @@ func (c *coordinator) announce(r round) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now, from := c.follower.core.Now(), c.history.seq
-	if c.addTables(r.handover.Shapes) || from == 0 {
-		r.news.Tables, c.tablesSeq = c.tables, from+1
+	switch added, removed := c.tables.update(r.handover, now); {
+	case added || from == 0:
+		r.news.Tables, c.tablesSeq = c.tables.sorted, from+1
+	case removed:
+		r.news.Tables = c.tables.sorted
 	}
 	if r.news.Refs != nil || r.news.Tables != nil {
 		c.history.add(r.news, now)
@@ -148,7 +152,7 @@ func (c *coordinator) announce(r round) {
 	c.progress = r.progress
 
 	m := c.newMessage("")
-	m.From, m.News, m.Grants = from, r.news, r.grants
+	m.From, m.News, m.Grants, m.Activity = from, r.news, r.grants, r.activity
 	if r.handover.Shapes != nil || r.handover.AllShapes || behindChanged {
 		r.handover.Members = c.roster.ids()
 		m.Handover = &r.handover
@@ -159,7 +163,7 @@ func (c *coordinator) announce(r round) {
 			c.held, m.Reply = append(c.held, held), m.Reply || len(held.lacking) > 0
 		}
 	}
-	if m.From != m.At.Seq || m.Handover != nil || len(m.Grants) > 0 || m.Reply {
+	if m.From != m.At.Seq || m.Handover != nil || len(m.Grants) > 0 || m.Activity != nil || m.Reply {
 		c.send(m)
 	}
 	c.release()
@@ -174,17 +178,6 @@ func (c *coordinator) awaitedBy(q asked) (seq uint64) {
 		return c.tablesSeq
 	}
 	return 0
-}
-
-// addTables reports whether any of the shapes is on a table that was not in use.
-func (c *coordinator) addTables(shapes []listedShape) (added bool) {
-	for _, listed := range shapes {
-		shape, _ := pgshape.Parse(string(listed.Text)) // the stream wrote it
-		if i, found := slices.BinarySearch(c.tables, shape.Table); !found {
-			c.tables, added = slices.Insert(slices.Clip(c.tables), i, shape.Table), true // a copy, since members keep the old one
-		}
-	}
-	return added
 }
 
 // release sends the answers that need wait no longer, and sets the timer for the next.

@@ -3,7 +3,7 @@ package pgfollow
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
+	"regexp"
 
 	"github.com/jackc/pglogrepl"
 
@@ -126,7 +126,7 @@ func (s *stream) decodeContent(tx *transaction, data []byte) error {
 			tx.requests = append(tx.requests, r)
 		}
 	case logical.Prefix == s.follower.group+shapesSuffix:
-		if q, ok := parse[question](logical.Content); ok { // any role can write one, which can only add shapes
+		if q, ok := parse[question](logical.Content); ok { // any role can write one, which can cost loads and nothing else
 			tx.questions = append(tx.questions, q)
 		}
 	}
@@ -162,24 +162,30 @@ func (s *stream) commit(tx *transaction, end pglogrepl.LSN) (err error) {
 	return err
 }
 
+// A group becomes part of a Ref, which goes out in a message that must not fail.
+var shapeGroup = regexp.MustCompile(`^t\d{1,10}\.[\w-]{12}$`)
+
 // serve runs under the inbox's lock.
 func (s *stream) serve(r question, now clock.Time) {
 	in := s.term.inbox
 	l := look{answer: answer{ID: r.ID, Refused: map[string]string{}}}
+	dropped := r.Drop != nil
+	for _, group := range r.Drop {
+		if shapeGroup.MatchString(group) {
+			s.matcher.Drop(group, &in.batch.changes)
+		}
+	}
 	for _, text := range r.Shapes {
 		shape, err := pgshape.Parse(string(text))
 		if err != nil {
-			return // unanswered, so its asker stores nothing
+			l.answer.ID = "" // unanswered, so its asker stores nothing
+			break
 		}
-		if !s.matcher.Register(pgshape.Registered{Shape: shape, Asked: now}) {
-			l.answer.Refused[shape.Group()] = fmt.Sprintf("too many shapes of query are in use: the limits are %d on a table and %d in all",
-				pgshape.MaxTableShapes, pgshape.MaxShapes)
-			continue
-		}
+		dropped = s.matcher.Register(pgshape.Registered{Shape: shape, Asked: now}, &in.batch.changes) || dropped
 		l.shapes = append(l.shapes, shape)
 		in.batch.shapes = append(in.batch.shapes, listedShape{Text: []byte(shape.String())})
 	}
-	if r.List {
+	if r.List || dropped {
 		s.listShapes()
 	}
 	in.looks = append(in.looks, l)

@@ -39,6 +39,7 @@ import (
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
@@ -50,6 +51,9 @@ type Config struct {
 
 	NoWriteWait  bool // Wrote does nothing
 	RequireRedis bool // no entry outlives Redis
+
+	// OnActivity, unless it is nil, is told which columns change. It must not block.
+	OnActivity func(pgshape.Activity)
 
 	// Patience is how long a connection may be silent, in either direction. Zero is 10 s.
 	Patience time.Duration
@@ -258,6 +262,8 @@ func (f *Follower) checkHealth() {
 func (f *Follower) forgetIfNeeded(refs []string) {
 	if slices.Contains(refs, f.schemaRef) || slices.Contains(refs, f.src.All()) {
 		f.forget()
+	} else {
+		f.forgetDropped(refs)
 	}
 }
 

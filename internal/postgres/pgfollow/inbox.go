@@ -19,6 +19,7 @@ type batch struct {
 
 	shapes    []listedShape
 	allShapes bool
+	activity  []pgshape.Activity
 
 	through pglogrepl.LSN // the stream has been read up to here
 	catalog int64
@@ -93,7 +94,7 @@ func (in *inbox) ask(q question) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	switch {
-	case q.Shapes != nil || q.List:
+	case q.Shapes != nil || q.Drop != nil || q.List:
 		in.toRegister = append(in.toRegister, q)
 	case q.Look:
 		in.looks = append(in.looks, look{answer: answer{ID: q.ID}})

@@ -31,7 +31,7 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 	}
 	defer conn.close()
 	u := newUpkeep(f)
-	w := &watcher{follower: f, term: t, conn: conn, locks: c.locks, upkeep: u}
+	w := &watcher{follower: f, term: t, conn: conn, locks: c.locks, upkeep: u, roots: map[uint32]uint32{}}
 	sameSchema, err := w.begin(ctx, last)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (c *candidate) beginTerm(ctx context.Context, t *term, last ledger, fail co
 	f := c.follower
 	co := &coordinator{
 		follower: f, term: t, locks: c.locks, life: ctx, fail: fail, after: last.at,
-		roster: roster{}, tables: []uint32{}, asked: map[string]asked{}, heldTimer: time.NewTimer(maxLease), left: map[memberID]clock.Time{},
+		roster: roster{}, tables: f.member.inheritedTables(), asked: map[string]asked{}, heldTimer: time.NewTimer(maxLease), left: map[memberID]clock.Time{},
 	}
 	for _, id := range last.members {
 		co.roster[id] = &seat{leaseEnds: f.core.Now().Add(maxLease)}

@@ -18,7 +18,8 @@ type ledger struct {
 	term     string
 	shapes   map[string]pgshape.Registered // by group
 	members  []memberID
-	complete bool // shapes lacks none of the leader's
+	complete bool  // shapes lacks none of the leader's
+	listedAt place // of the last full list, whose news has the Refs of the shapes that it leaves out
 
 	marker   string // that finalLedger waits for
 	markerIn chan struct{}
@@ -33,6 +34,7 @@ func (l *ledger) advance(m message) {
 func (l *ledger) record(m message, now clock.Time) {
 	if m.Handover.AllShapes || m.At.Term != l.term {
 		l.shapes, l.complete = map[string]pgshape.Registered{}, m.Handover.AllShapes
+		l.listedAt = m.At
 	}
 	l.term, l.members = m.At.Term, m.Handover.Members
 	for _, listed := range m.Handover.Shapes {
@@ -46,7 +48,9 @@ func (l *ledger) record(m message, now clock.Time) {
 }
 
 // knows reports whether the ledger has all that a successor needs of a term.
-func (l *ledger) knows(term string) bool { return l.complete && l.term == term && l.at.Term == term }
+func (l *ledger) knows(term string) bool {
+	return l.complete && l.term == term && l.at.reaches(l.listedAt)
+}
 
 // forgetLedger is called when a handover may have been missed.
 func (m *member) forgetLedger() {

@@ -196,7 +196,7 @@ func (p *process) cache(name, column, sql string) *larder.Cache[int, int64] {
 			s.DoNotStore()
 		}
 		s.Depend(src.Ref(pgshape.SchemaGroup("postgres"), "")) // the role's own, which is first on its search path
-		s.Depend(src.Ref(pgshape.TableGroup(p.items), ""), src.Ref(shape.Group(), ""),
+		s.Depend(src.Ref(pgshape.TableGroup(p.items), ""), src.Ref(shape.Group(), ""), src.Ref(pgshape.DropGroup(shape.Group()), ""),
 			src.Ref(shape.Group(), pgshape.Detail(fmt.Append(nil, key))))
 		err = p.pool.QueryRow(ctx, sql, key).Scan(&n)
 		return n, err

@@ -64,6 +64,11 @@ func (m *member) receive(msg message, by route) {
 	if newTerm && msg.Began < m.leader.Began && now.Sub(m.lastHeard()) < m.follower.lease {
 		return
 	}
+	if msg.Sent > m.leader.Sent && m.follower.cfg.OnActivity != nil { // it may come by two routes
+		for _, a := range msg.Activity {
+			m.follower.cfg.OnActivity(a)
+		}
+	}
 	if newTerm || msg.Sent >= m.leader.Sent {
 		m.leader, m.heard[by] = msg, now
 		m.leader.News, m.leader.Handover = news{}, nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/coherence/source"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
 // format is the version of requests, messages and beats. Processes of another form a
@@ -55,6 +56,7 @@ type question struct {
 	Wrote  bool     `json:"wrote,omitempty"`  // and every other member has them too, or has no lease
 	Look   bool     `json:"look,omitempty"`   // read the catalogs, and give the log a watermark
 	Shapes [][]byte `json:"shapes,omitempty"` // register them; needs Look
+	Drop   []string `json:"drop,omitempty"`   // stop matching the shapes with these groups
 	List   bool     `json:"list,omitempty"`   // tell the standby every registered shape
 }
 
@@ -92,6 +94,8 @@ type message struct {
 	Lease   time.Duration           `json:"lease,omitempty"`
 	Grants  map[memberID]clock.Time `json:"grants,omitempty"` // leases, by the Sent of the request for each
 	Answers []answer                `json:"answers,omitempty"`
+
+	Activity []pgshape.Activity `json:"activity,omitempty"` // for the accounts of queries; nothing rests on it
 
 	Members int    `json:"members,omitempty"`
 	Standby string `json:"standby,omitempty"` // the standby's Role, or "" if there is none

@@ -66,7 +66,7 @@ func (p *publisher) pace(rounds *rate.Limiter) {
 
 func (p *publisher) round(ctx context.Context, b batch, reached []barrier) error {
 	src := p.follower.src
-	r := round{handover: handover{Shapes: b.shapes, AllShapes: b.allShapes}, grants: map[memberID]clock.Time{}}
+	r := round{handover: handover{Shapes: b.shapes, AllShapes: b.allShapes}, grants: map[memberID]clock.Time{}, activity: b.activity}
 	var latest, forLog barrier
 	for _, latest = range reached {
 		maps.Copy(r.grants, latest.grants)

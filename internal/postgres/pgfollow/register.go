@@ -3,6 +3,7 @@ package pgfollow
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -40,6 +41,40 @@ func (k *registrations) get(shape pgshape.Shape) (r registration) {
 }
 
 func (f *Follower) forget() { f.known.Store(&registrations{schema: f.schemas.Add(1)}) }
+
+// forgetDropped forgets the shapes that refs say have been dropped. It replaces the
+// registrations, so that an answer which is still on its way goes with the old ones.
+func (f *Follower) forgetDropped(refs []string) {
+	var dropped map[string]bool
+	for _, ref := range refs {
+		if group, ok := pgshape.Dropped(ref); ok {
+			if dropped == nil {
+				dropped = map[string]bool{}
+			}
+			dropped[strings.TrimPrefix(group, f.src.Ref("", ""))] = true
+		}
+	}
+	for dropped != nil {
+		old := f.known.Load()
+		next := &registrations{schema: old.schema}
+		for group, r := range old.byGroup.Range {
+			if !dropped[group.(string)] {
+				next.byGroup.Store(group, r)
+			}
+		}
+		if f.known.CompareAndSwap(old, next) {
+			return
+		}
+	}
+}
+
+// Drop asks the leader to stop matching the shapes with these groups, and does not wait. Their
+// entries end in every process, and one that still wants a shape registers it again.
+func (f *Follower) Drop(groups []string) {
+	if groups != nil {
+		f.member.enqueue(question{Look: true, Drop: groups})
+	}
+}
 
 // Schema changes before this process applies the Refs of a change of schema or of a gap.
 func (f *Follower) Schema() uint64 { return f.known.Load().schema }

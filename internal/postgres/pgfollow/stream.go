@@ -32,7 +32,7 @@ func newStream(f *Follower, t *term, conn *pgconn.PgConn, last ledger) *stream {
 	s := &stream{follower: f, term: t, conn: conn, unfinished: map[uint32]*transaction{}}
 	s.matcher.DoubtOldNulls = losesDefaults(conn.ParameterStatus("server_version"))
 	for _, r := range last.shapes {
-		s.matcher.Register(r)
+		s.matcher.Register(r, new(pgshape.Changes)) // they all had room
 	}
 	return s
 }
@@ -66,6 +66,7 @@ func (s *stream) read(ctx context.Context) error {
 			lastHeard = time.Now()
 		}
 		s.expireShapes()
+		s.reportActivity()
 	}
 	return fmt.Errorf("the WAL stream has been silent for %v", patience)
 }
@@ -140,4 +141,13 @@ func (s *stream) expireShapes() {
 		in.batch.changes.Take(&expired)
 		s.listShapes()
 	})
+}
+
+// maxActivity bounds the counts in one message.
+const maxActivity = 100
+
+func (s *stream) reportActivity() {
+	if activity, in := s.matcher.TakeActivity(maxActivity), s.term.inbox; activity != nil {
+		in.update(func() { in.batch.activity = activity })
+	}
 }

@@ -203,7 +203,7 @@ func TestNoWriteWaitSendsNothing(t *testing.T) {
 	}
 }
 
-func TestShapesPastTheLimitAreRefused(t *testing.T) {
+func TestShapesInUseWinPastTheLimit(t *testing.T) {
 	w := sharedWorld(t)
 	p := w.synced(Config{})
 	p.warm()
@@ -211,8 +211,15 @@ func TestShapesPastTheLimitAreRefused(t *testing.T) {
 	for i := range pgshape.MaxTableShapes {
 		shapes = append(shapes, pgshape.New(w.items, nil, []string{fmt.Sprint("c", i)}, false))
 	}
-	if err := p.f.Register(t.Context(), shapes...); err == nil || !strings.Contains(err.Error(), "too many") {
-		t.Errorf("got %v", err)
+	if err := p.f.Register(t.Context(), shapes...); err != nil {
+		t.Fatal(err)
+	}
+	p.warm() // their shape was the oldest, so it has made room, and now comes back
+	for i := range shapes {
+		shapes[i] = pgshape.New(w.items, nil, []string{fmt.Sprint("d", i)}, false)
+	}
+	if err := p.f.Register(t.Context(), shapes...); err != nil {
+		t.Fatal(err)
 	}
 	p.reloads(0)
 }

@@ -22,8 +22,9 @@ type watcher struct {
 	locks    *connection // holds the leader's lock
 
 	catalog pgcatalog.Watcher
-	digest  int64 // as progress.Catalog
-	version int64 // of the catalogs, when upkeep was last asked for
+	digest  int64             // as progress.Catalog
+	roots   map[uint32]uint32 // of the partitions that shapes are on
+	version int64             // of the catalogs, when upkeep was last asked for
 
 	snapshot string // at the last barrier
 	lsn      pglogrepl.LSN
@@ -44,7 +45,7 @@ type work struct {
 // begin makes the first reading, and reports whether the schema is the one that the last leader knew.
 func (w *watcher) begin(ctx context.Context, last ledger) (same bool, err error) {
 	for _, r := range last.shapes {
-		w.catalog.Use(r.Shape.Table)
+		w.use(r.Shape)
 	}
 	ctx, cancel := context.WithTimeout(ctx, w.follower.cfg.Patience)
 	defer cancel()
@@ -159,12 +160,22 @@ func (w *watcher) passOn(ctx context.Context, questions []question) error {
 // judge returns a look's answer, which refuses the shapes whose tables cannot be relied on.
 func (w *watcher) judge(l look) answer {
 	for _, shape := range l.shapes {
-		w.catalog.Use(shape.Table)
-		if reason := w.catalog.Refusal(shape.Table); reason != "" {
-			l.answer.Refused[shape.Group()] = reason
+		w.use(shape)
+		for _, oid := range shape.Holders() {
+			if reason := w.catalog.Refusal(oid); reason != "" {
+				l.answer.Refused[shape.Group()] = reason
+			}
 		}
 	}
 	return l.answer
+}
+
+func (w *watcher) use(shape pgshape.Shape) {
+	w.catalog.Use(shape.Table)
+	for _, oid := range shape.Parts {
+		w.catalog.Use(oid)
+		w.roots[oid] = shape.Table
+	}
 }
 
 // locate sets a barrier's times, position and grants, and reports whether any transaction
@@ -265,6 +276,9 @@ func (w *watcher) refsOf(change pgcatalog.Change) []string {
 	refs := []string{w.follower.schemaRef}
 	for _, oid := range change.Relations {
 		refs = append(refs, src.Ref(pgshape.TableGroup(oid), ""))
+		if root, ok := w.roots[oid]; ok && !slices.Contains(refs, src.Ref(pgshape.TableGroup(root), "")) {
+			refs = append(refs, src.Ref(pgshape.TableGroup(root), ""))
+		}
 	}
 	if change.Calls != nil {
 		refs = append(refs, src.Ref(pgshape.CallGroup(""), ""))

@@ -158,7 +158,7 @@ func (a *analysis) plan() (*Plan, error) {
 		Params: a.params, Groups: a.words.groups(), shadowed: a.words.shadowed,
 	}
 	if a.words.session != "" {
-		p.PerSession = a.words.session + ", so its result may differ between callers; if the key tells them apart, use larderpg.SessionInKey"
+		p.PerSession = a.words.session + ", so its result may differ between callers"
 	}
 	for _, oid := range a.words.tables {
 		scanned := slices.ContainsFunc(a.scans, func(s *scan) bool { return s.tables[0].OID == oid })

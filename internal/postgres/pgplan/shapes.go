@@ -55,10 +55,11 @@ func (s *scan) newShapes(compared []string, read set, note string) *TableShapes 
 	for _, t := range s.tables {
 		w.Each = append(w.Each, pgshape.New(t.OID, compared, slices.Collect(maps.Keys(read)), s.readsAll))
 	}
-	for _, shape := range w.Each {
-		w.Use.Groups = append(w.Use.Groups, shape.Group())
-	}
 	shape := w.Each[0]
+	w.Use.Group, w.Use.Table, w.Use.OID = shape.Group(), w.Table, shape.Table
+	if !shape.ReadsAll {
+		w.Use.Columns = append([]string{}, slices.Concat(shape.Selecting(), shape.Read)...)
+	}
 	w.Use.Text = w.Table
 	w.Use.Wide = len(compared) == 0
 	if !w.Use.Wide {

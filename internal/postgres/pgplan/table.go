@@ -135,7 +135,10 @@ func (c *column) kind() pgshape.Kind {
 	case c.Enum:
 		return pgshape.Text
 	}
-	return pgshape.KindOf(c.Type)
+	if kind := pgshape.KindOf(c.Type); kind.Spelled() {
+		return kind
+	}
+	return pgshape.Incomparable
 }
 
 // uniqueWithin returns a unique index on some of columns, the primary key first.

@@ -33,8 +33,9 @@ func (s *Changes) ended(group string) bool {
 	return known && details == nil
 }
 
-// add ends the entries with a detail, or the whole group if there is no room.
-func (s *Changes) add(group, detail string) {
+// add ends the entries with a detail, or the whole group if there is no room. It
+// reports whether the detail is new.
+func (s *Changes) add(group, detail string) (isNew bool) {
 	details, known := s.groups[group]
 	switch {
 	case known && details == nil:
@@ -45,10 +46,12 @@ func (s *Changes) add(group, detail string) {
 			details = map[string]struct{}{}
 			s.put(group, details)
 		}
-		s.details -= len(details)
+		before := len(details)
 		details[detail] = struct{}{}
-		s.details += len(details)
+		s.details += len(details) - before
+		return len(details) > before
 	}
+	return false
 }
 
 // Take moves the contents of other into s.

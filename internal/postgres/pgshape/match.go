@@ -2,8 +2,6 @@ package pgshape
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/jackc/pglogrepl"
@@ -11,44 +9,33 @@ import (
 	"github.com/larder-cache/larder/internal/clock"
 )
 
-const (
-	// MaxShapes limits the shapes in use.
-	MaxShapes = 4096
-
-	// MaxTableShapes limits those on one table.
-	MaxTableShapes = 256
-
-	// namedPerSecond is how many Refs with values one table may cause in a second, and
-	// in one transaction. Past it, the shapes that its rows affect are ended whole.
-	namedPerSecond = 20_000
-)
-
-// A Registered shape is one in use.
-type Registered struct {
-	Shape Shape
-	Asked clock.Time // when a process last asked for it
-}
+// namedPerSecond is how many Refs with values one table may cause in a second, and
+// in one transaction. Past it, the shapes that its rows affect are ended whole.
+const namedPerSecond = 20_000
 
 // A Matcher holds the shapes in use. The zero Matcher has none.
 type Matcher struct {
 	// DoubtOldNulls says that a NULL in an old row may stand for any value.
 	DoubtOldNulls bool
 
-	shapes map[string]Registered // by group
-	tables map[uint32]*table
-	added  uint64 // how many shapes have ever been added
+	shapes    map[string]Registered // by group
+	tables    map[uint32]*table
+	displaced map[string]bool // the groups lately dropped to make room
+	added     uint64          // how many shapes have ever been added
 
 	segment *Unfinished // nil unless the messages are part of one
 }
 
 type table struct {
 	relation *pglogrepl.RelationMessage // nil until the stream has described it
-	shapes   []boundShape
+	shapes   []boundShape               // its own, and those of what it is a partition of
+	own      int                        // how many shapes have it as their Table
 
 	allowance int // of Refs with values
 	filled    clock.Time
 
-	changed []bool // scratch, by column
+	changed  []bool           // scratch, by column
+	activity map[string]int64 // by Activity.Column
 }
 
 func (m *Matcher) table(oid uint32) *table {
@@ -59,38 +46,6 @@ func (m *Matcher) table(oid uint32) *table {
 		m.tables[oid] = &table{}
 	}
 	return m.tables[oid]
-}
-
-// Register adds a shape or renews it, and reports false if there is no room.
-func (m *Matcher) Register(r Registered) bool {
-	if _, known := m.shapes[r.Shape.Group()]; !known {
-		if len(m.shapes) >= MaxShapes {
-			return false
-		}
-		t := m.table(r.Shape.Table)
-		if len(t.shapes) >= MaxTableShapes {
-			return false
-		}
-		m.added++
-		t.shapes = append(t.shapes, bind(r.Shape, m.added, t.relation))
-	}
-	m.shapes[r.Shape.Group()] = r
-	return true
-}
-
-// Shapes returns the shapes in use.
-func (m *Matcher) Shapes() []Registered { return slices.Collect(maps.Values(m.shapes)) }
-
-// Expire drops the shapes last asked for before a moment, and ends their entries.
-func (m *Matcher) Expire(before clock.Time, out *Changes) {
-	for group, r := range m.shapes {
-		if r.Asked < before {
-			delete(m.shapes, group)
-			t := m.tables[r.Shape.Table]
-			t.shapes = slices.DeleteFunc(t.shapes, func(b boundShape) bool { return b.shape.Group() == group })
-			out.End(group)
-		}
-	}
 }
 
 // Apply adds to out what a message of the stream ends. began is the same for all
@@ -105,7 +60,9 @@ func (m *Matcher) Apply(msg pglogrepl.Message, began clock.Time, out *Changes) e
 	case *pglogrepl.TruncateMessage:
 		for _, oid := range msg.RelationIDs {
 			if m.Written(oid) {
-				out.End(TableGroup(oid))
+				for _, b := range m.table(oid).shapes {
+					out.End(TableGroup(b.shape.Table))
+				}
 			}
 		}
 		return nil

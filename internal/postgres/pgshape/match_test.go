@@ -25,7 +25,7 @@ func matcherOf(shapes ...Shape) *Matcher {
 	var m Matcher
 	_ = m.Apply(relation, start, nil) // a description cannot fail
 	for _, shape := range shapes {
-		m.Register(Registered{shape, start})
+		m.Register(Registered{Shape: shape, Asked: start}, new(Changes))
 	}
 	return &m
 }

@@ -42,8 +42,9 @@ func (c change) fits(width int) bool {
 type boundShape struct {
 	shape          Shape
 	number         uint64 // Matcher.added once it was added
-	compared, used []int
-	byKey          bool // every compared column is in the replica identity
+	compared, used []int  // compared ends in the ordered column, if there is one
+	forms          []Form // of compared
+	byKey          bool   // every compared column is in the replica identity
 	lacksColumn    bool
 }
 
@@ -52,15 +53,16 @@ func bind(shape Shape, number uint64, relation *pglogrepl.RelationMessage) bound
 	if relation == nil {
 		return b
 	}
-	for n, name := range slices.Concat(shape.Compared, shape.Read) {
+	selecting := shape.Selecting()
+	for n, name := range slices.Concat(selecting, shape.Read) {
 		i := slices.IndexFunc(relation.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == name })
 		if i < 0 {
 			b.lacksColumn = true
 			break
 		}
 		b.used = append(b.used, i)
-		if n < len(shape.Compared) {
-			b.compared = append(b.compared, i)
+		if n < len(selecting) {
+			b.compared, b.forms = append(b.compared, i), append(b.forms, shape.Forms[name])
 			b.byKey = b.byKey && inKey(relation, i)
 		}
 	}
@@ -77,6 +79,7 @@ func (t *table) apply(c change, out *Changes) {
 			t.changed[i] = t.mayDiffer(c, i)
 		}
 	}
+	t.count(c)
 	changed := func(column int) bool { return t.changed[column] }
 	for i := range t.shapes {
 		b := &t.shapes[i]
@@ -112,22 +115,40 @@ func (t *table) mayDiffer(c change, column int) bool {
 
 // name ends the entries that compared the values of r. Those that were not sent are in earlier.
 func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
-	values := make([][]byte, 0, 8)
-	for _, i := range b.compared {
+	values, group, last := make([][]byte, 0, 8), b.shape.Group(), len(b.compared)-1
+	ordered := b.shape.Ordered != ""
+	for n, i := range b.compared {
 		column := r[i]
 		if column.DataType == pglogrepl.TupleDataTypeToast && earlier != nil {
 			column = earlier[i]
 		}
-		switch column.DataType {
-		case pglogrepl.TupleDataTypeNull:
-			values = append(values, nil)
-		case pglogrepl.TupleDataTypeText:
-			values = append(values, column.Data)
-		default:
-			out.End(b.shape.Group())
+		value, known := column.Data, column.DataType == pglogrepl.TupleDataTypeText
+		switch {
+		case column.DataType == pglogrepl.TupleDataTypeNull:
+			value, known = nil, true
+		case known && (n < last || !ordered):
+			value, known = b.forms[n].Reduce(value)
+		}
+		if !known {
+			out.End(group)
 			return
 		}
+		values = append(values, value)
 	}
-	t.allowance--
-	out.add(b.shape.Group(), Detail(values...))
+	if !ordered || values[last] == nil {
+		t.allowance--
+		out.add(group, Detail(values...))
+		return
+	}
+	ordinal, known := b.forms[last].Ordinal(string(values[last]))
+	if !known {
+		out.End(group)
+		return
+	}
+	for values[last] = range bucketsOf(ordinal) {
+		t.allowance--
+		if !out.add(group, Detail(values...)) {
+			return // the wider buckets came with it
+		}
+	}
 }

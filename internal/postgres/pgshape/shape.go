@@ -3,9 +3,9 @@
 // arrive at the same Refs: a [Matcher] works out which of them a changed row ends.
 // The package does no I/O.
 //
-// An entry depends on three Refs for each shape: [TableGroup] with no detail,
-// [Shape.Group] with no detail, and [Shape.Group] with the [Detail] of the
-// values that it compared.
+// For each shape, an entry depends on [TableGroup], [Shape.Group] and [DropGroup] with no
+// detail, and on [Shape.Group] with the [Detail] of the values that it compared. If the
+// shape has an ordered column, each of those values ends in a bucket of that column's.
 package pgshape
 
 import (
@@ -16,12 +16,13 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // version is that of a Shape's text form.
 const version = 1
 
-// A Shape is a way of reading a table. Make one with [New] or [Parse], and do
+// A Shape is a way of reading a table. Make one with [New], [Shape.Complete] or [Parse], and do
 // not change it.
 //
 // An INSERT or DELETE affects the entries that compared the row's values. An
@@ -29,35 +30,54 @@ const version = 1
 // compared its old values or its new ones. A shape names no generated column,
 // only their inputs.
 type Shape struct {
-	Table    uint32   // the OID of a table that holds rows, never of a partitioned one
-	Compared []string // columns compared for equality or with NULL, sorted
-	Read     []string // other columns read, sorted; empty if ReadsAll
-	ReadsAll bool
+	Table    uint32          `json:"table"`
+	Parts    []uint32        `json:"parts,omitempty"`    // if Table is partitioned, all that hold its rows, sorted
+	Compared []string        `json:"compared,omitempty"` // columns compared for equality or with NULL, sorted
+	Ordered  string          `json:"ordered,omitempty"`  // another column, whose values are in an Interval
+	Forms    map[string]Form `json:"forms,omitempty"`    // of those columns, unless AsText
+	Read     []string        `json:"read,omitempty"`     // other columns read, sorted; empty if ReadsAll
+	ReadsAll bool            `json:"all,omitempty"`
 
 	text, group string
 }
 
 type stored struct {
-	Version  int      `json:"v"`
-	Table    uint32   `json:"table"`
-	Compared []string `json:"compared,omitempty"`
-	Read     []string `json:"read,omitempty"`
-	ReadsAll bool     `json:"all,omitempty"`
+	Version int `json:"v"`
+	Shape
 }
 
-// New returns a Shape. The order of columns, and repeats, make no difference.
+// New returns a Shape of one table that has no Ordered column and no Forms.
 func New(table uint32, compared, read []string, readsAll bool) Shape {
-	s := Shape{Table: table, Compared: sortedSet(compared), ReadsAll: readsAll}
-	if !readsAll {
-		s.Read = sortedSet(slices.DeleteFunc(slices.Clone(read), func(column string) bool {
-			return slices.Contains(s.Compared, column)
-		}))
-	}
-	text, _ := json.Marshal(stored{version, table, s.Compared, s.Read, readsAll}) // numbers and strings cannot fail
+	return Shape{Table: table, Compared: compared, Read: read, ReadsAll: readsAll}.Complete()
+}
+
+// Complete returns the Shape with these fields. The order of columns, and repeats, make no difference.
+func (s Shape) Complete() Shape {
+	s.Parts, s.Compared = slices.Sorted(slices.Values(s.Parts)), sortedSet(s.Compared)
+	s.Read = sortedSet(slices.DeleteFunc(slices.Clone(s.Read), func(column string) bool {
+		return s.ReadsAll || column == s.Ordered || slices.Contains(s.Compared, column)
+	}))
+	text, _ := json.Marshal(stored{version, s}) // numbers and strings cannot fail
 	s.text = string(text)
 	sum := sha256.Sum256(text)
-	s.group = TableGroup(table) + "." + base64.RawURLEncoding.EncodeToString(sum[:9])
+	s.group = TableGroup(s.Table) + "." + base64.RawURLEncoding.EncodeToString(sum[:9])
 	return s
+}
+
+// Holders returns the tables that hold the shape's rows.
+func (s Shape) Holders() []uint32 {
+	if len(s.Parts) == 0 {
+		return []uint32{s.Table}
+	}
+	return s.Parts
+}
+
+// Selecting returns the Compared columns, and then the Ordered one.
+func (s Shape) Selecting() []string {
+	if s.Ordered == "" {
+		return s.Compared
+	}
+	return append(slices.Clip(s.Compared), s.Ordered)
 }
 
 func sortedSet(columns []string) []string {
@@ -73,7 +93,7 @@ func Parse(text string) (Shape, error) {
 	if s.Version != version {
 		return Shape{}, fmt.Errorf("a shape has format %d, and this release reads %d", s.Version, version)
 	}
-	return New(s.Table, s.Compared, s.Read, s.ReadsAll), nil
+	return s.Complete(), nil
 }
 
 // String returns the shape's text form, which is JSON.
@@ -84,7 +104,15 @@ func (s Shape) Group() string { return s.group }
 
 // Uses reports whether a change to column matters to the shape.
 func (s Shape) Uses(column string) bool {
-	return s.ReadsAll || slices.Contains(s.Compared, column) || slices.Contains(s.Read, column)
+	return s.ReadsAll || slices.Contains(s.Selecting(), column) || slices.Contains(s.Read, column)
+}
+
+// DropGroup returns the group of the Ref that says that the shape with this group is no longer matched.
+func DropGroup(group string) string { return group + ".dropped" }
+
+// Dropped is the reverse of DropGroup.
+func Dropped(dropGroup string) (group string, ok bool) {
+	return strings.CutSuffix(dropGroup, DropGroup(""))
 }
 
 // TableGroup returns the group of the Ref that ends every entry of a table.
@@ -108,9 +136,8 @@ func SchemaGroup(name string) string { return "s" + Detail([]byte(name)) }
 // Detail returns a hash of the values of a shape's compared columns, in their
 // order. It does not depend on the shape, and is "" if there are none.
 //
-// A value is PostgreSQL's text output under [Settings], or nil for NULL. Columns
-// are compared only where equal values have the same output (see [KindOf]), so
-// the follower needs to know nothing of types.
+// A value is PostgreSQL's text output under [Settings], or nil for NULL. Where
+// equal values can have different output, it has been through [Form.Reduce].
 func Detail(values ...[]byte) string {
 	if len(values) == 0 {
 		return ""

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -21,7 +22,10 @@ type RedisTier struct {
 	Node       *node.Node
 	Loader     *Loader
 	Unreadable atomic.Int64
+	OwnSealer  atomic.Pointer[envelope.Sealer] // if set, it takes the place of the client's
 }
+
+func (t *RedisTier) sealer() *envelope.Sealer { return cmp.Or(t.OwnSealer.Load(), t.Node.Sealer()) }
 
 // Read fetches the flights' keys in one round trip, and says who answered. It
 // returns nil if Redis did not.
@@ -87,7 +91,7 @@ func (t *RedisTier) open(f *flight.Flight, data []byte, v *view.View, from store
 		return nil, 0, nil
 	}
 	e := entry.From(h, bound, v)
-	payload, err := stored.Payload(f.At.Place, t.Node.Sealer())
+	payload, err := stored.Payload(f.At.Place, t.sealer())
 	if err == nil && !e.NotFound {
 		e.Value, err = t.Loader.Codec.decode(payload)
 	}
@@ -180,7 +184,7 @@ func (t *RedisTier) deleteHeld(at *entry.Address, stamp int64) bool {
 
 // Fill returns the op that stores an entry under a lease.
 func (t *RedisTier) Fill(at *entry.Address, token string, r Result, h envelope.Header) (store.Op, bool) {
-	data, err := envelope.Encode(h, r.Payload, at.Place, t.Node.Sealer())
+	data, err := envelope.Encode(h, r.Payload, at.Place, t.sealer())
 	if err != nil {
 		t.Loader.cannotStore(err)
 	}

@@ -39,7 +39,7 @@ func (l *Loader) Run(ctx context.Context, call Call, then func(Load)) {
 	for _, f := range call.Flights {
 		f.Target.Waiter.Store(&r.scope.Waiter)
 	}
-	ctx = context.WithValue(r.scope.Label(ctx), scope.Key{}, &scope.Context{Loader: r.scope})
+	ctx = context.WithValue(r.scope.Label(ctx), scope.Key{}, &scope.Context{Loader: r.scope, Trail: scope.Of(ctx).Trail})
 	r.ctx, r.cancel = context.WithTimeout(ctx, l.Timeout)
 
 	watcher := time.AfterFunc(min(watchAfter, l.Timeout), r.watch)
@@ -109,6 +109,46 @@ func (r *run) end(outcome Load) {
 	outcome.Stamp, outcome.Private = r.stamp, r.scope.IsPrivate()
 	outcome.Took = r.loader.Node.State.Clock.Now().Sub(r.scope.Began())
 	r.then(outcome)
+}
+
+// RunInline makes the call on the caller's goroutine and under its context, with no timeout.
+func (l *Loader) RunInline(ctx context.Context, call Call) (out Load) {
+	s := l.newScope(call)
+	defer s.End()
+	if call.Renew != nil {
+		defer keepRenewing(call)()
+	}
+	out.Stamp = l.Node.State.View()
+	call.Flights[0].Target.Waiter.Store(&s.Waiter)
+	ctx = scope.With(ctx, func(c *scope.Context) { c.Loader, c.Tally = s, nil })
+	out.Results, out.Err = l.call(ctx, call, s, out.Stamp)
+	if out.Err != nil {
+		out.Fail(1, out.Err)
+	}
+	out.Took, out.Private = l.Node.State.Clock.Now().Sub(s.Began()), s.IsPrivate()
+	return out
+}
+
+// keepRenewing calls call.Renew at its intervals. Once stop has returned, none is under way.
+func keepRenewing(call Call) (stop func()) {
+	over, stopped := make(chan struct{}), make(chan struct{})
+	first := time.AfterFunc(call.RenewEvery, func() {
+		defer close(stopped)
+		for {
+			call.Renew()
+			select {
+			case <-time.After(call.RenewEvery):
+			case <-over:
+				return
+			}
+		}
+	})
+	return func() {
+		if !first.Stop() {
+			close(over)
+			<-stopped
+		}
+	}
 }
 
 // RunInTx makes the call on the caller's goroutine and under its context, which

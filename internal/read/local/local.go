@@ -116,6 +116,14 @@ func (l *Tier) get(hash uint64) *resident {
 	return r
 }
 
+// Find is Get for a boxed key.
+func (l *Tier) Find(key entry.Key) *entry.Entry {
+	if r := l.get(key.Hash); r != nil && l.types.hasKey(r, key) {
+		return &r.entry
+	}
+	return nil
+}
+
 // Peek is Get for a second look, which does not count as a use.
 func (l *Tier) Peek(key entry.Key) *entry.Entry {
 	if l.entries == nil {

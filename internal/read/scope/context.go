@@ -12,6 +12,7 @@ type Context struct {
 	Loader *Scope // the loader that is calling
 	Tx     *Tx    // the application's transaction
 	Tally  *Tally // counts the request's reads
+	Trail  *Trail // holds the request's queries, its loaders' too
 }
 
 // Of returns what ctx tells, without a load or a transaction that has ended.
