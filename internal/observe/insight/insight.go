@@ -20,6 +20,10 @@ type Tracker struct {
 	Name    string `json:"name"`
 	Leading bool   `json:"leading"` // this process streams the WAL
 
+	// Trial says that cached handles answer every read from the database. Their
+	// accounts then count what would have happened.
+	Trial bool `json:"trial"`
+
 	// Lag is the age of the watermark, or of the tracker while it has none.
 	// Entries are not trusted while it is above CommitLag.
 	Lag       time.Duration `json:"lag"`
