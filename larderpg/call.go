@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -61,17 +62,24 @@ func (t *tracer) newCall(ctx context.Context, conn *pgx.Conn) *call {
 	}
 	s := t.session(conn)
 	c.session, s.running = s, c
+	s.called = true
+	t.enter(ctx, s, c.began)
+	return c
+}
+
+// enter readies a session for SQL, a caller's or Larder's own. tap.leaveCall must follow.
+func (t *tracer) enter(ctx context.Context, s *session, now clock.Time) {
 	if s.tap.enterCall() { // what was sent through PgConn may have done anything
+		s.mayHoldLock = true
 		s.identity, s.switched, s.tx.written.anywhere = nil, true, true
 	}
 	if !s.inTransaction() {
-		if s.tx.set {
-			s.identity = nil
+		if s.tx.set || s.tx.locked {
+			s.identity, s.mayHoldLock = nil, s.mayHoldLock || s.tx.locked
 		}
-		s.tx = transaction{began: c.began, generation: t.currentGeneration()}
+		s.tx = transaction{began: now, generation: t.currentGeneration()}
 	}
 	s.learnUsualSettings(ctx)
-	return c
 }
 
 // send is called before one text is sent.
@@ -142,6 +150,9 @@ func (c *call) observe(ctx context.Context, q *query) {
 	if c.sets || s.tx.set && !st.kind.Reads { // ROLLBACK TO undoes a SET
 		s.identity, s.tx.set = nil, true
 	}
+	if st.locks {
+		s.identity, s.mayHoldLock, s.tx.locked = nil, true, true
+	}
 	if does.has(switches) {
 		s.noteSwitch(ctx)
 	}
@@ -164,7 +175,10 @@ func (c *call) prepareForSnapshot(ctx context.Context) {
 func (c *call) track(ctx context.Context, q *query) {
 	s := c.session
 	r := &reading{tracer: c.tracer, load: c.load, statement: c.tracer.statements.classify(q.sql), query: *q}
-	r.options = optionsOf(ctx, c.load, c.byContext)
+	r.options, r.trail, r.timing.began = optionsOf(ctx, c.load, c.byContext), scope.Of(ctx).Trail, time.Now()
+	if c.load == s.handleLoad {
+		r.options, s.handleReading = byHandle, r
+	}
 	if c.sent {
 		r.sentAt = c.began
 	}
@@ -183,6 +197,7 @@ func (c *call) track(ctx context.Context, q *query) {
 	default:
 		r.follow(ctx, s, !c.batch && !c.sent)
 	}
+	r.timing.sent = time.Now()
 	c.readings = append(c.readings, r)
 }
 
@@ -204,7 +219,7 @@ func (c *call) end(ctx context.Context, tag pgconn.CommandTag, err error) {
 	s := c.session
 	if s != nil {
 		defer s.tap.leaveCall()
-		c.sent, s.running = true, nil
+		c.sent, s.running, s.heardAt = true, nil, s.now()
 	}
 	if c.rewritten {
 		if sent := s.tap.takeSent(); sent != nil {
@@ -247,6 +262,8 @@ func (c *call) awaitCommit(tag pgconn.CommandTag, err error) {
 		c.tracer.ownChanges.Add(1)
 	}
 	if c.tracer.mayChangeEntries(&tx) {
+		began := s.now()
 		c.tracer.follower.Wrote(tx.effects.has(defines))
+		c.tracer.waited(&tx.written, began)
 	}
 }

@@ -32,7 +32,21 @@ type Config struct {
 	// RequireRedis stops serving tracked entries while Redis is unreachable, even in
 	// the caches that set [larder.Options.OutliveRedis].
 	RequireRedis bool
+
+	// Exclude names tables and views whose rows cached handles never store, such as
+	// "api_keys" or "billing.cards". A name without a schema means that name in every schema.
+	Exclude []string
+
+	// MaxBytes bounds the results that cached handles keep in the process. The default is 64 MB.
+	MaxBytes int64
+
+	// Trial makes cached handles answer every read from the database, while they count
+	// what the cache would have saved, and any answer that it would have got wrong.
+	// Commits do not wait, as with NoWriteWait.
+	Trial bool
 }
+
+const defaultMaxBytes = 64 << 20
 
 const minCommitLag = 100 * time.Millisecond
 
@@ -43,10 +57,13 @@ func (c Config) resolve(databaseURL string) (pgfollow.Config, error) {
 	}
 	resolved := pgfollow.Config{
 		Conn: pool.ConnConfig, Name: c.Name, CommitLag: cmp.Or(c.CommitLag, time.Second),
-		NoWriteWait: c.NoWriteWait, RequireRedis: c.RequireRedis,
+		NoWriteWait: c.NoWriteWait || c.Trial, RequireRedis: c.RequireRedis,
 	}
 	if resolved.CommitLag < minCommitLag || resolved.CommitLag > clock.MaxDuration {
 		return resolved, fmt.Errorf("Config.CommitLag is %v; it must be from %v to ten years", c.CommitLag, minCommitLag)
+	}
+	if c.MaxBytes < 0 {
+		return resolved, fmt.Errorf("Config.MaxBytes is %d; it must not be negative", c.MaxBytes)
 	}
 	if c.Name == "" {
 		resolved.Name = cmp.Or(pool.ConnConfig.Database, pool.ConnConfig.User)

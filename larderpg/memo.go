@@ -27,10 +27,29 @@ func (m *memo[K, V]) get(key K) (V, bool) {
 	return value, isNew || isOld
 }
 
+// getOrMake calls create with the memo locked.
+func (m *memo[K, V]) getOrMake(key K, create func() V) V {
+	if value, ok := m.get(key); ok {
+		return value
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	value, ok := m.newer[key]
+	if !ok {
+		value = create()
+		m.add(key, value, m.weigh(key, value))
+	}
+	return value
+}
+
 func (m *memo[K, V]) set(key K, value V) {
 	weight := m.weigh(key, value)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.add(key, value, weight)
+}
+
+func (m *memo[K, V]) add(key K, value V, weight int) {
 	if m.weight += weight; m.newer == nil || m.weight > m.limit/2 {
 		m.newer, m.older, m.weight = map[K]V{}, m.newer, weight
 	}

@@ -38,15 +38,22 @@ options:
 	return q, rewriter
 }
 
-// rewriteIfPure reports whether it has applied the rewriter. It runs only pgx's own,
-// since any other may count its calls or change its arguments in place.
+// rewriteIfPure reports whether it has applied the rewriter.
 func (q *query) rewriteIfPure(ctx context.Context, rewriter pgx.QueryRewriter) bool {
+	if !isPure(rewriter) {
+		return false
+	}
+	sql, args, err := rewriter.RewriteQuery(ctx, nil, q.sql, q.args)
+	if err == nil { // otherwise pgx fails in the same way
+		q.sql, q.args = sql, args
+	}
+	return true
+}
+
+// isPure is true only of pgx's own rewriters, since any other may count its calls or change its arguments in place.
+func isPure(rewriter pgx.QueryRewriter) bool {
 	switch rewriter.(type) {
 	case pgx.NamedArgs, pgx.StrictNamedArgs:
-		sql, args, err := rewriter.RewriteQuery(ctx, nil, q.sql, q.args)
-		if err == nil { // otherwise pgx fails in the same way
-			q.sql, q.args = sql, args
-		}
 		return true
 	}
 	return false

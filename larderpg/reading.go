@@ -29,6 +29,8 @@ type reading struct {
 	options   options
 	statement *statement
 	query     query
+	timing    timing
+	trail     *scope.Trail // of its request
 
 	sentAt     clock.Time // 0 while the query has not been sent
 	snapshotAt clock.Time // the query may miss commits from this moment on; clock.Never if its snapshot is still to be taken
@@ -142,7 +144,7 @@ func (r *reading) checkSession(ctx context.Context, s *session) (*identity, erro
 	if id.Server.Database != r.tracer.follower.Database() {
 		return nil, r.unplanned("its connection is to another database than the tracker's")
 	}
-	if id.Switched && s.switched && id.Settings != s.usual && r.options&(sessionInKey|byHandle) == 0 {
+	if s.differsByCaller(id) && r.options&(sessionInKey|byHandle) == 0 {
 		return nil, private("its role, search_path, time zone or the like was set after connecting, so its result may differ " +
 			"between callers; set it in the URL or in a pgxpool's AfterConnect, or if the key tells callers apart, use larderpg.SessionInKey")
 	}

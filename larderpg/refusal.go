@@ -67,37 +67,5 @@ func (r *reading) refuseIfAwaited() {
 // refuseLoad refuses and reports at once, for a step that is no query.
 func (t *tracer) refuseLoad(load *scope.Scope, step string, reason error) {
 	t.keepOut(load, reason)
-	t.report(step, insight.Run{Cache: load.Cache(), Reason: reason.Error()})
-}
-
-// report counts the reading. ran says that the server has run its text.
-func (r *reading) report(ran bool) {
-	r.mu.Lock()
-	found, refused := r.found, r.refusal
-	r.mu.Unlock()
-	run := insight.Run{Cache: r.load.Cache()}
-	text := r.statement.outline
-	if ran || r.plan != nil && r.plan.Unfollowable == "" {
-		text = r.statement.masked
-	}
-	if refused != nil {
-		run.Reason = refused.Error()
-	} else {
-		run.Varies = found.varies
-		for _, d := range found.dependencies {
-			run.Uses = append(run.Uses, &d.Shapes.Use)
-		}
-	}
-	r.tracer.report(text(), run)
-}
-
-func (t *tracer) report(text string, run insight.Run) {
-	switch isNews := t.stats.Account(t.name, text).Add(run); {
-	case !isNews:
-	case run.Reason != "":
-		t.core.Logger().Warn("larder: a query's result is not stored", "cache", run.Cache, "query", text, "reason", run.Reason)
-	default:
-		t.core.Logger().Info("larder: a query's result can change with no write, so it lasts CommitLag at most, unless its loader calls larder.SetTTL",
-			"cache", run.Cache, "query", text, "reason", run.Varies)
-	}
+	t.report(step, insight.Run{Cache: load.Cache(), Reason: reason.Error()}, nil)
 }

@@ -2,7 +2,9 @@ package larderpg
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -12,7 +14,9 @@ import (
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
+	"github.com/larder-cache/larder/internal/postgres/pgresult"
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
+	"github.com/larder-cache/larder/internal/read/scope"
 )
 
 // A session is what is known of one connection. Like the connection, it serves
@@ -33,6 +37,16 @@ type session struct {
 	tx       transaction
 	running  *call // or nil
 
+	called      bool       // pgx has been given a statement for it
+	heardAt     clock.Time // from the server, last
+	mayHoldLock bool       // an advisory one
+
+	// For cached handles.
+	peers         *idleSessions // of its Pool, or nil
+	scanner       *pgresult.Scanner
+	handleLoad    *scope.Scope // the load that is running on it, or nil
+	handleReading *reading     // of that load
+
 	// switched says that the role or a setting such as search_path may have been set for one
 	// caller or another. Only what a pgxpool's AfterConnect sets is known to hold for all.
 	switched       bool
@@ -52,6 +66,7 @@ type transaction struct {
 	defined    bool // one of them is DDL, by its text
 	snapshot   bool // later statements see no later commits
 	set        bool // its end may change the identity again
+	locked     bool // it may have taken or released an advisory lock
 }
 
 func (t *tracer) session(conn *pgx.Conn) *session {
@@ -60,6 +75,7 @@ func (t *tracer) session(conn *pgx.Conn) *session {
 	if !ok {
 		config := conn.Config()
 		s = &session{conn: conn, now: t.core.Now, mode: config.DefaultQueryExecMode, user: config.User, probes: map[string]string{}}
+		s.heardAt = s.now()
 		s.tap = t.taps.take(conn.PgConn().Frontend(), t.core.Now, t.sawUntracedSQL)
 		data[t.key] = s
 	}
@@ -67,6 +83,27 @@ func (t *tracer) session(conn *pgx.Conn) *session {
 }
 
 func (s *session) inTransaction() bool { return s.conn.PgConn().TxStatus() != 'I' }
+
+// knownIdentity returns the identity without asking the server, or nil.
+func (s *session) knownIdentity() *identity {
+	if s.tx.set || s.tx.locked || s.tap.untraced.Load() {
+		return nil
+	}
+	return s.identity
+}
+
+// differsByCaller reports whether the session's role or settings may have been set for one caller.
+func (s *session) differsByCaller(id *identity) bool {
+	return id.Switched && s.switched && id.Settings != s.usual
+}
+
+// querySent returns when the query of a handle's load went to the server.
+func (s *session) querySent() time.Time {
+	if s.handleReading == nil {
+		return time.Now() // a trial's second run, whose result is not stored
+	}
+	return s.handleReading.timing.sent
+}
 
 // borrow returns the connection for one step of Larder's own SQL.
 func (s *session) borrow(ctx context.Context) pgplan.Borrowed {
@@ -123,19 +160,32 @@ type identity struct {
 	Meaning          string
 	Settings         string // the values of the role and of pgtext.SwitchedSettings
 	Role, SearchPath string
+	Output           string // the other settings that can change a result
+	Locked           bool   // it holds an advisory lock
 
-	pathGroups []string // see pgplan.PathGroups
-	pooled     bool     // a pooler stands between, so the next transaction may reach another server
+	sum        [sha256.Size]byte // the same for sessions in which a query has the same result
+	pathGroups []string          // see pgplan.PathGroups
+	pooled     bool              // a pooler stands between, so the next transaction may reach another server
 	readAt     clock.Time
 }
 
-// Reading pg_settings is slow, so $1 says whether anything may have been switched.
+// outputSettings change how values are written or read, or what an approximate search finds.
+var outputSettings = []string{
+	"client_encoding", "extra_float_digits", "bytea_output", "xmlbinary", "xmloption", "timezone_abbreviations", "array_nulls",
+	"standard_conforming_strings", "quote_all_identifiers", "gin_fuzzy_search_limit",
+	"pg_trgm.similarity_threshold", "pg_trgm.word_similarity_threshold", "pg_trgm.strict_word_similarity_threshold",
+	"hnsw.ef_search", "hnsw.iterative_scan", "ivfflat.probes", "ivfflat.iterative_scan",
+}
+
+// Reading pg_settings and pg_locks is slow, so $1 says whether anything may have been switched, and $3 locked.
 var identitySQL = `SELECT json_build_object('Server', ` + serverSQL + `, 'PID', pg_backend_pid(),
 	'Snapshot', current_setting('transaction_isolation') NOT LIKE 'read%' OR current_setting('default_transaction_isolation') NOT LIKE 'read%',
 	'Switched', CASE WHEN $1 THEN current_user <> $2 OR EXISTS (SELECT FROM pg_catalog.pg_settings
 		WHERE source = 'session' AND lower(name) = ANY('{` + strings.Join(pgtext.SwitchedSettings(), ",") + `}')) ELSE false END,
 	'Settings', json_build_array(current_user, current_setting('` + strings.Join(pgtext.SwitchedSettings(), "'), current_setting('") + `'))::text,
 	'Role', current_user, 'SearchPath', current_setting('search_path'),
+	'Output', json_build_array(session_user, current_setting('` + strings.Join(outputSettings, "', true), current_setting('") + `', true))::text,
+	'Locked', CASE WHEN $3 THEN EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()) ELSE false END,
 	'Meaning', json_build_array(current_user, current_schemas(false), current_setting('search_path'),
 		current_setting('TimeZone'), current_setting('DateStyle'),
 		current_setting('row_security'), current_setting('transform_null_equals'), CASE WHEN pg_my_temp_schema() <> 0
@@ -147,7 +197,7 @@ func (s *session) identify(ctx context.Context, since clock.Time) (*identity, er
 		return id, nil
 	}
 	id := &identity{readAt: s.now()}
-	rows, err := s.borrow(ctx).Query(ctx, identitySQL, strconv.AppendBool(nil, s.switched), []byte(s.user))
+	rows, err := s.borrow(ctx).Query(ctx, identitySQL, strconv.AppendBool(nil, s.switched), []byte(s.user), strconv.AppendBool(nil, s.mayHoldLock))
 	if err != nil {
 		return nil, err
 	}
@@ -156,7 +206,8 @@ func (s *session) identify(ctx context.Context, since clock.Time) (*identity, er
 	}
 	id.pooled = id.PID != s.conn.PgConn().PID()
 	id.pathGroups = pgplan.PathGroups(id.SearchPath, id.Role)
-	s.identity = id
+	id.sum = sha256.Sum256(fmt.Appendf(nil, "%v %s %s %s", id.Server, id.Meaning, id.Settings, id.Output))
+	s.identity, s.mayHoldLock = id, id.Locked
 	s.reached(id.Server)
 	return id, nil
 }

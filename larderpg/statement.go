@@ -1,8 +1,10 @@
 package larderpg
 
 import (
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
@@ -19,6 +21,12 @@ type statement struct {
 	effect   effect
 	mentions []string // of a query or a write; see pgtext.Tokens.Mentions
 	targets  []string // see pgtext.Tokens.Targets
+	locks    bool     // it may take or release an advisory lock that outlasts its transaction
+
+	// For cached handles.
+	repeatable bool // by its words, it is one query that only reads
+	sights     atomic.Int64
+	repeated   atomic.Pointer[repeatedText]
 
 	masked  func() string // without its values, if the server accepts it
 	outline func() string // without its values in any case
@@ -28,7 +36,7 @@ type statement struct {
 type statements struct{ texts memo[string, *statement] }
 
 func newStatements() *statements {
-	weigh := func(sql string, st *statement) int { return 2*len(sql) + 24*len(st.mentions) + 256 }
+	weigh := func(sql string, st *statement) int { return 2*len(sql) + 24*len(st.mentions) + 384 }
 	return &statements{texts: memo[string, *statement]{limit: statementBytes, weigh: weigh}}
 }
 
@@ -57,10 +65,16 @@ func (c *statements) classify(sql string) *statement {
 		tokens := pgtext.Split(sql)
 		st.mentions, st.targets = tokens.Mentions(), tokens.Targets()
 	}
+	st.locks = slices.ContainsFunc(st.mentions, isSessionLock)
+	st.repeatable = st.kind.Plannable && !st.kind.Several && st.effect == 0 && !st.locks && !asksForFresh(sql)
 	if len(sql) <= pgplan.MaxText {
 		c.texts.set(sql, st)
 	}
 	return st
+}
+
+func isSessionLock(mention string) bool {
+	return strings.HasPrefix(mention, "pg_") && strings.Contains(mention, "advisory_") && !strings.Contains(mention, "xact")
 }
 
 func shorten(text string) string {

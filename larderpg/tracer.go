@@ -15,6 +15,7 @@ import (
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/coherence/source"
 	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgadmit"
 	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 	"github.com/larder-cache/larder/internal/read/scope"
 )
@@ -38,6 +39,8 @@ type tracer struct {
 	primary    *primary
 	positions  positions
 	stats      *insight.QueryTable
+	judge      *pgadmit.Judge
+	history    history
 	taps       taps
 
 	ownChanges atomic.Uint64 // of the schema, which the follower may not have noticed yet
@@ -48,7 +51,7 @@ func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, st
 	t := &tracer{
 		core: core, follower: f, source: f.Source(), name: config.Name, commitLag: config.CommitLag, noWriteWait: config.NoWriteWait,
 		statements: newStatements(), plans: newPlans(), effects: newEffectsMemo(), reaches: newReachMemo(),
-		primary: newPrimary(config.Conn.Copy()), stats: stats,
+		primary: newPrimary(config.Conn.Copy()), stats: stats, judge: pgadmit.NewJudge(), history: newHistory(),
 	}
 	t.key = fmt.Sprintf("larder %p", t)
 	all := t.source.All()
@@ -181,7 +184,17 @@ func (t *tracer) TraceAcquireEnd(ctx context.Context, pool *pgxpool.Pool, data p
 		t.failedBeforeQuery(ctx, "(getting a connection)", data.Err)
 		return
 	}
-	t.session(data.Conn).acquired(pool)
+	s := t.session(data.Conn)
+	s.acquired(pool)
+	if s.peers != nil {
+		s.peers.remove(s)
+	}
+}
+
+func (t *tracer) TraceRelease(_ *pgxpool.Pool, data pgxpool.TraceReleaseData) {
+	if s := t.session(data.Conn); s.peers != nil {
+		s.peers.add(s)
+	}
 }
 
 // failedBeforeQuery keeps the result of a loader that goes on from being stored.

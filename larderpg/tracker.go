@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/postgres/pgfollow"
+	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
 
 // A Tracker keeps a Client's entries right for one database. It is safe for concurrent use.
@@ -19,7 +21,9 @@ type Tracker struct {
 	tracer   *tracer
 	planner  *planner
 	config   pgfollow.Config
-	unlist   func() // from the status page and the metrics
+	trial    bool
+	results  func() (*results, error) // made when a cached handle first needs it
+	unlist   func()                   // from the status page and the metrics
 
 	used     chan struct{} // closed by markUsed
 	markUsed func()
@@ -39,7 +43,7 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 	if client == nil {
 		return nil, errors.New("larderpg: the client is nil")
 	}
-	t := &Tracker{client: client, used: make(chan struct{})}
+	t := &Tracker{client: client, trial: config.Trial, used: make(chan struct{})}
 	t.markUsed = sync.OnceFunc(func() { close(t.used) })
 	var err error
 	t.config, err = config.resolve(databaseURL)
@@ -47,11 +51,17 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
 	core := addon.Of(client)
+	queries := insight.QueriesOf(core)
+	t.config.OnActivity = func(a pgshape.Activity) {
+		queries.Changed(t.config.Name, a.Table, insight.Change{Column: string(a.Column), Rows: a.Rows})
+	}
 	t.follower, err = pgfollow.Open(ctx, core, t.config)
 	if err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	t.tracer = newTracer(core, t.follower, t.config, insight.QueriesOf(core))
+	t.tracer = newTracer(core, t.follower, t.config, queries)
+	config.Exclude = slices.Clone(config.Exclude)
+	t.results = sync.OnceValues(func() (*results, error) { return newResults(client, t.tracer, config) })
 	t.planner = &planner{config: t.config.Conn.Copy(), turn: make(chan struct{}, 1)}
 	t.unlist = insight.Of(core).Trackers.Add(t.config.Name, t.insight)
 	core.OnClose(t.Close)
@@ -63,7 +73,7 @@ func (t *Tracker) insight() insight.Tracker {
 	stats := t.follower.Stats()
 	return insight.Tracker{
 		Name: t.config.Name, Leading: stats.Leading, Lag: stats.Lag, CommitLag: t.config.CommitLag, Problem: stats.Problem,
-		Changes: stats.Changes, Gaps: stats.Gaps, LateCommits: stats.LateCommits,
+		Changes: stats.Changes, Gaps: stats.Gaps, LateCommits: stats.LateCommits, Trial: t.trial,
 	}
 }
 

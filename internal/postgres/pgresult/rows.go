@@ -101,6 +101,9 @@ func Live(rows pgx.Rows, held Holder) *Rows {
 	return &Rows{rest: rows, live: true, held: held, conn: held.Conn()}
 }
 
+// Failed returns the rows of a query that was not sent, or was refused.
+func Failed(err error) *Rows { return &Rows{err: err, closed: true} }
+
 // Next is that of pgx.Rows, as are the other methods.
 func (r *Rows) Next() bool {
 	switch {
@@ -187,6 +190,7 @@ func (r *Rows) CommandTag() pgconn.CommandTag {
 // FieldDescriptions implements pgx.Rows.
 func (r *Rows) FieldDescriptions() []pgconn.FieldDescription {
 	switch {
+	case r.cursor.header == "" && r.rest == nil:
 	case r.cursor.header == "":
 		return r.rest.FieldDescriptions()
 	case r.fields != nil:
@@ -200,6 +204,9 @@ func (r *Rows) FieldDescriptions() []pgconn.FieldDescription {
 
 // Scan implements pgx.Rows.
 func (r *Rows) Scan(dest ...any) error {
+	if r.err != nil {
+		return r.err
+	}
 	if r.live {
 		if err := r.rest.Scan(dest...); err != nil {
 			return r.fail(err)
