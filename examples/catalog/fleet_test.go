@@ -57,6 +57,7 @@ func (f fleet) agreeOnTea(cents, dollars, euros string) {
 }
 
 func TestInstancesAgreeAfterAPriceChangeThroughHTTP(t *testing.T) {
+	t.Parallel()
 	f := startFleet(t)
 	f.agreeOnTea("530", "5.30", "4.77")
 
@@ -105,7 +106,7 @@ func TestInstancesAgreeAfterChangesTypedInPsql(t *testing.T) {
 
 func TestACartFollowsItsItemsAndTheirPrices(t *testing.T) {
 	f := startFleet(t)
-	f.agree("/cart", `"cents":0}`)
+	f.eventually("/cart", `"cents":0}`)
 	f.a.call("PUT", "/cart/3", `{"quantity": 23}`)
 	f.a.shows("/cart", `"cents":12190}`)
 	f.agree("/cart", `"cents":12190}`)

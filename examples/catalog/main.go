@@ -1,8 +1,7 @@
 // Command catalog is a shop whose pages Larder caches.
 //
-// By default it needs no server: it keeps a temporary SQLite database and caches
-// in the process. With DATABASE_URL and REDIS_URL it uses PostgreSQL and Redis,
-// and any number of instances may run.
+// With DATABASE_URL and REDIS_URL, any number of instances may run. With neither, it
+// starts a temporary PostgreSQL and caches in the process.
 package main
 
 import (
@@ -19,10 +18,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	_ "modernc.org/sqlite" // the "sqlite" driver
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/examples/catalog/shop"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
 const (
@@ -45,11 +44,20 @@ func main() {
 	}
 }
 
-func run(addr, databaseURL, redisURL string) (err error) {
-	if (databaseURL == "") != (redisURL == "") {
-		// Instances that shared only one of them would serve wrong prices.
+func run(addr, databaseURL, redisURL string) error {
+	switch {
+	case databaseURL != "" && redisURL != "":
+		return serve(addr, databaseURL, redisURL)
+	case databaseURL == "" && redisURL == "":
+		return testserver.Within(func(s *testserver.Scope) {
+			s.Check(serve(addr, testserver.StartPostgres(s, testserver.Logical()...).URL(), ""))
+		})
+	default:
 		return errors.New("set both DATABASE_URL and REDIS_URL, or neither")
 	}
+}
+
+func serve(addr, databaseURL, redisURL string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
@@ -65,7 +73,10 @@ func run(addr, databaseURL, redisURL string) (err error) {
 	}
 	defer func() { err = errors.Join(err, shutDown(client.Close)) }()
 
-	db, err := openDB(ctx, client, databaseURL)
+	if err := shop.SetUp(ctx, databaseURL, sampleProducts); err != nil {
+		return err
+	}
+	db, err := shop.Open(ctx, client, databaseURL)
 	if err != nil {
 		return err
 	}
@@ -96,16 +107,6 @@ func run(addr, databaseURL, redisURL string) (err error) {
 		return shutDown(server.Shutdown)
 	})
 	return group.Wait()
-}
-
-func openDB(ctx context.Context, client *larder.Client, url string) (*shop.DB, error) {
-	if url == "" {
-		return shop.OpenSQLite(ctx, sampleProducts)
-	}
-	if err := shop.SetUpPostgres(ctx, url, sampleProducts); err != nil {
-		return nil, err
-	}
-	return shop.OpenPostgres(ctx, client, url)
 }
 
 // shutDown gives one part of the service a limited time to finish its work.

@@ -22,6 +22,7 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	testserver.MostlyWaiting()
 	goleak.VerifyTestMain(postgres.Around(m))
 }
 
@@ -37,7 +38,7 @@ type instance struct {
 func start(t *testing.T, databaseURL, redisURL string, args ...string) *instance {
 	env := []string{
 		"CATALOG_TEST_SERVICE=1", "DATABASE_URL=" + databaseURL, "REDIS_URL=" + redisURL,
-		"TMPDIR=" + t.TempDir(), "GORACE=halt_on_error=1 atexit_sleep_ms=0",
+		"GORACE=halt_on_error=1 atexit_sleep_ms=0",
 	}
 	return &instance{Process: testserver.StartSelf(t, env, append([]string{"-addr", "127.0.0.1:0"}, args...)...), t: t}
 }
@@ -92,7 +93,8 @@ func (i *instance) setTeaPrice(cents int) {
 	}
 }
 
-func TestWithNoServersItServesChangesAPriceAndStopsOnSIGTERM(t *testing.T) {
+func TestWithNoURLsItServesChangesAPriceAndStopsOnSIGTERM(t *testing.T) {
+	t.Parallel()
 	catalog := start(t, "", "").ready()
 	catalog.shows("/products/3", `"cents":530`)
 	catalog.setTeaPrice(1000)
@@ -101,6 +103,7 @@ func TestWithNoServersItServesChangesAPriceAndStopsOnSIGTERM(t *testing.T) {
 }
 
 func TestBadSettingsEndItWithTheCauseAndNoPassword(t *testing.T) {
+	t.Parallel()
 	database, redis := postgres.NewDatabase(t), testserver.StartRedis(t).URL()
 	nobody := testserver.FreeAddr(t)
 	for _, c := range []struct {
@@ -113,7 +116,7 @@ func TestBadSettingsEndItWithTheCauseAndNoPassword(t *testing.T) {
 		{"postgres://app:hunter2#/@" + nobody + "/shop", redis, nil, "database URL is not valid"},
 		{"postgres://app:hunter2@" + nobody + "/shop", redis, nil, "connection refused"},
 		{database, "http://:hunter2@" + nobody, nil, "scheme"},
-		{"", "", []string{"-addr", "8080"}, "missing port"},
+		{database, redis, []string{"-addr", "8080"}, "missing port"},
 		{"", "", []string{"8080"}, "unexpected argument"},
 	} {
 		catalog := start(t, c.database, c.redis, c.args...)

@@ -33,7 +33,8 @@ func call(ctx context.Context, h http.Handler, method, path, body string) (p sho
 	}
 	w, began := httptest.NewRecorder(), time.Now()
 	h.ServeHTTP(w, r)
-	if took = time.Since(began); w.Code != http.StatusOK {
+	took = time.Since(began)
+	if w.Code != http.StatusOK {
 		return p, took, fmt.Errorf("%s %s: %d %s", method, path, w.Code, w.Body)
 	}
 	err = json.Unmarshal(w.Body.Bytes(), &p)
@@ -43,10 +44,10 @@ func call(ctx context.Context, h http.Handler, method, path, body string) (p sho
 type workload struct{ products, workers, requests int }
 
 type result struct {
-	times         []time.Duration // of each read, sorted
-	outdated      int64
-	databaseReads int64
-	hitRatio      float64
+	times      []time.Duration // of each read, sorted
+	took       time.Duration
+	outdated   int64
+	statements int64
 }
 
 func (r result) percentile(p int) time.Duration { return r.times[len(r.times)*p/100] }
@@ -69,14 +70,16 @@ func (p *price) raise(ctx context.Context, s http.Handler, id int64) error {
 	return nil
 }
 
-// drive sends the requests. Each worker makes the same ones in every run.
-func (w workload) drive(ctx context.Context, s http.Handler) (result, error) {
+// drive sends the requests. Each worker keeps to one instance, and makes the same ones in every run.
+func (w workload) drive(ctx context.Context, instances []http.Handler) (result, error) {
+	began := time.Now()
 	var outdated atomic.Int64
 	prices := make([]price, w.products+1)
 	times := make([][]time.Duration, w.workers)
 	group, ctx := errgroup.WithContext(ctx)
 	for worker := range w.workers {
 		group.Go(func() error {
+			s := instances[worker%len(instances)]
 			popular := rand.NewZipf(rand.New(rand.NewPCG(1, uint64(worker))), skew, 1, uint64(w.products-1))
 			for i := 1; i <= w.requests/w.workers; i++ {
 				id := int64(popular.Uint64()) + 1
@@ -100,7 +103,7 @@ func (w workload) drive(ctx context.Context, s http.Handler) (result, error) {
 		})
 	}
 	err := group.Wait()
-	r := result{times: slices.Concat(times...), outdated: outdated.Load()}
+	r := result{times: slices.Concat(times...), took: time.Since(began), outdated: outdated.Load()}
 	slices.Sort(r.times)
 	return r, err
 }

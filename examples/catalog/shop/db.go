@@ -3,39 +3,25 @@ package shop
 import (
 	"context"
 	"database/sql"
-	_ "embed" // for the schema
-	"errors"
-	"fmt"
-	"sync/atomic"
 
 	"github.com/larder-cache/larder"
 )
 
-//go:embed schema.sql
-var schema string
-
 // DB is the shop's database. Its queries know nothing of the cache.
-type DB struct {
-	Reads atomic.Int64 // how many queries pages have run
-
-	sql     *sql.DB
-	tracked bool // Larder learns by itself what each page read, and what changes
-	release func() error
-}
+type DB struct{ sql *sql.DB }
 
 // NewDB returns a DB on connections to a database that has the shop's tables.
 func NewDB(conns *sql.DB) *DB {
 	conns.SetMaxOpenConns(8)
 	conns.SetMaxIdleConns(8)
-	return &DB{sql: conns, release: func() error { return nil }}
+	return &DB{conns}
 }
 
 // Close closes the connections.
-func (db *DB) Close() error { return errors.Join(db.sql.Close(), db.release()) }
+func (db *DB) Close() error { return db.sql.Close() }
 
 // query runs a query and scans each row into the fields of a new T.
 func query[T any](ctx context.Context, db *DB, fields func(*T) []any, text string, args ...any) ([]T, error) {
-	db.Reads.Add(1)
 	rows, err := db.sql.QueryContext(ctx, text, args...)
 	if err != nil {
 		return nil, err
@@ -75,23 +61,4 @@ func (db *DB) transact(ctx context.Context, fn func(*sql.Tx) error) error {
 		return err
 	}
 	return tx.Commit()
-}
-
-// setUp runs script, and then adds n sample products unless there are products.
-func (db *DB) setUp(ctx context.Context, script string, n int) error {
-	err := db.transact(ctx, func(tx *sql.Tx) error {
-		if _, err := tx.ExecContext(ctx, script); err != nil {
-			return err
-		}
-		var filled bool
-		if err := tx.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM products)").Scan(&filled); err != nil || filled {
-			return err
-		}
-		_, err := tx.ExecContext(ctx, sampleRows(n))
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("setting up the database: %w", err)
-	}
-	return nil
 }

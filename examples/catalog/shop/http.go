@@ -13,7 +13,7 @@ import (
 	"github.com/larder-cache/larder"
 )
 
-// Routes returns the shop's pages and forms, with no cache.
+// Routes returns the shop's pages and forms, with no response cache.
 func (db *DB) Routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /products/{id}", handler[Product](db.getProduct))
@@ -24,10 +24,18 @@ func (db *DB) Routes() http.Handler {
 	mux.Handle("GET /categories/{name}", handler[Page](db.getCategory))
 	mux.Handle("GET /search", handler[Page](db.getSearch))
 	mux.HandleFunc("POST /sign-in", signIn)
-	mux.Handle("GET /cart", handler[Cart](db.getCart))
+	mux.Handle("GET /cart", private(handler[Cart](db.getCart)))
 	mux.Handle("PUT /cart/{id}", handler[Quantity](db.putCartItem))
 	mux.Handle("POST /orders", handler[Order](db.postOrder))
 	return mux
+}
+
+// private keeps a page out of every cache that visitors share, be it Larder's or a proxy's.
+func private(page http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "private")
+		page.ServeHTTP(w, r)
+	})
 }
 
 // A handler answers with its value as JSON, or with its error as plain text.

@@ -2,7 +2,6 @@ package shop
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -40,7 +39,8 @@ func (db *DB) getCategory(r *http.Request) (Page, error) {
 		return Page{}, err
 	}
 	page, err := db.list(r, "category = $1", name)
-	if page.Category = name; err == nil && len(page.Items) == 0 {
+	page.Category = name
+	if err == nil && len(page.Items) == 0 {
 		err = larder.ErrNotFound
 	}
 	return page, err
@@ -68,33 +68,15 @@ func (db *DB) list(r *http.Request, condition, arg string) (Page, error) {
 		return page, badRequest("the page must be a number from 1 to 10000")
 	}
 
-	// As one query, the page would depend on the price of every product that meets the
-	// condition. As two, it depends only on the prices that it shows.
-	ids, err := query(r.Context(), db, func(id *int64) []any { return []any{id} },
-		"SELECT id FROM products WHERE "+condition+" ORDER BY id LIMIT $2 OFFSET $3", arg, PageSize+1, (number-1)*PageSize)
-	if err != nil {
-		return page, err
+	// One row more than a page holds tells whether there is a next page.
+	page.Items, err = query(r.Context(), db, func(i *Item) []any { return []any{&i.ID, &i.Name, &i.cents} },
+		"SELECT id, name, cents FROM products WHERE "+condition+" ORDER BY id LIMIT $2 OFFSET $3", arg, PageSize+1, (number-1)*PageSize)
+	if len(page.Items) > PageSize {
+		page.Items, page.Next = page.Items[:PageSize], number+1
 	}
-	if len(ids) > PageSize {
-		ids, page.Next = ids[:PageSize], number+1
-	}
-	page.Items, err = db.items(r.Context(), ids)
 	for i, item := range page.Items {
 		cents := (item.cents*perDollar[page.Currency] + 50) / 100
 		page.Items[i].Price = fmt.Sprintf("%d.%02d", cents/100, cents%100)
 	}
 	return page, err
-}
-
-// items lists the ids one by one, since SQLite has no "= ANY($1)".
-func (db *DB) items(ctx context.Context, ids []int64) ([]Item, error) {
-	if len(ids) == 0 {
-		return []Item{}, nil
-	}
-	marks, args := make([]string, len(ids)), make([]any, len(ids))
-	for i, id := range ids {
-		marks[i], args[i] = fmt.Sprint("$", i+1), id
-	}
-	return query(ctx, db, func(i *Item) []any { return []any{&i.ID, &i.Name, &i.cents} },
-		"SELECT id, name, cents FROM products WHERE id IN ("+strings.Join(marks, ", ")+") ORDER BY id", args...)
 }

@@ -25,17 +25,13 @@ func sampleRows(n int) string {
 		kinds = append(kinds, fmt.Sprintf("(%d, '%s', '%s')", i, sampleKinds[i], category))
 	}
 	return fmt.Sprintf(`
-		WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < %[2]d)
-		INSERT INTO brands (id, name) SELECT id, 'Brand ' || id FROM ids WHERE id NOT IN (SELECT id FROM brands);
+		INSERT INTO brands (id, name) SELECT id, 'Brand ' || id FROM generate_series(1, %[2]d) id ON CONFLICT DO NOTHING;
 
-		WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < %[1]d),
-			kinds (n, name, category) AS (VALUES %[3]s)
 		INSERT INTO products (id, name, category, cents, slug, brand_id, stock)
 		SELECT id, name || ' no. ' || id, category, 500 + id %% 100 * 10, category || '-' || id, 1 + id / 7 %% %[2]d, 20 + id %% 50
-		FROM ids JOIN kinds ON n = id %% %[4]d ORDER BY id;
+		FROM generate_series(1, %[1]d) id JOIN (VALUES %[3]s) kinds (n, name, category) ON n = id %% %[4]d ORDER BY id;
 
-		WITH five (n) AS (VALUES (1), (2), (3), (4), (5))
 		INSERT INTO reviews (product_id, visitor, stars, body)
-		SELECT id, 'sample ' || n, 1 + (id + n * n) %% 5, 'A sample review of ' || name FROM products JOIN five ON n <= id %% 6;`,
+		SELECT id, 'sample ' || n, 1 + (id + n * n) %% 5, 'A sample review of ' || name FROM products, generate_series(1, id %% 6) n;`,
 		n, SampleBrands(n), strings.Join(kinds, ", "), len(kinds))
 }

@@ -1,5 +1,5 @@
-// Package shop is a small shop: its database, its HTTP routes, and one cache of
-// whole responses in front of them.
+// Package shop is a small shop: HTTP routes on database/sql, with Larder's cached
+// handle under them and a cache of whole responses in front.
 package shop
 
 import (
@@ -27,12 +27,8 @@ func New(client *larder.Client, db *DB) (*Shop, error) {
 	if err != nil {
 		return nil, err
 	}
-	routes := db.Routes()
-	if !db.tracked {
-		routes = tagged(client, routes)
-	}
 	mux := http.NewServeMux()
-	mux.Handle("/", views.count(pages.Middleware(routes)))
+	mux.Handle("/", views.count(pages.Middleware(db.Routes())))
 	mux.Handle("GET /products/{id}/views", handler[Views](views.get))
 	return &Shop{mux, views}, nil
 }
@@ -42,12 +38,8 @@ func NewPageCache(client *larder.Client) (*larderhttp.Cache, error) {
 	return larderhttp.NewCache(client, "page", larderhttp.CacheOptions{
 		TTL:         time.Hour,
 		IgnoreQuery: []string{"utm_*"},
-		Visitor: func(r *http.Request) (id string, ok bool) {
-			if r.URL.Path == "/cart" {
-				return visitorOf(r), true
-			}
-			return "", true // no other page reads the cookie
-		},
+		// Only the cart reads the cookie, and it says that it is private.
+		Visitor: func(*http.Request) (id string, ok bool) { return "", true },
 	})
 }
 

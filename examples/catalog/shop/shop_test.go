@@ -10,34 +10,42 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
-	_ "modernc.org/sqlite"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/lardertest"
 	"github.com/larder-cache/larder/writebehind"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
 
-// A fixture is a shop on SQLite. Products 3 and 6 are its teas.
+func TestMain(m *testing.M) {
+	testserver.MostlyWaiting()
+	goleak.VerifyTestMain(postgres.Around(m))
+}
+
+// A fixture is a shop with a database of its own. Products 3 and 6 are its teas.
 type fixture struct {
 	*lardertest.Env
 	*Shop
 	t       *testing.T
+	url     string
 	db      *DB
 	session string
 }
 
 func newFixture(t *testing.T) fixture {
 	t.Helper()
-	db, err := OpenSQLite(t.Context(), 6)
+	t.Parallel()
+	url, env := postgres.NewDatabase(t), lardertest.New(t, larder.Config{})
+	must(t, SetUp(t.Context(), url, 6))
+	db, err := Open(t.Context(), env.Client, url)
 	must(t, err)
 	t.Cleanup(func() { must(t, db.Close()) })
-	env := lardertest.New(t, larder.Config{})
 	s, err := New(env.Client, db)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close(context.Background())) })
-	return fixture{env, s, t, db, "ann"}
+	return fixture{env, s, t, url, db, "ann"}
 }
 
 func must(t *testing.T, err error) {
@@ -47,7 +55,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func (f fixture) want(method, path, body string, status int, text string) {
+func (f fixture) want(method, path, body string, status int, text string) http.Header {
 	f.t.Helper()
 	w, r := httptest.NewRecorder(), httptest.NewRequest(method, path, strings.NewReader(body))
 	r.Header.Set("Cookie", "session="+f.session)
@@ -55,11 +63,20 @@ func (f fixture) want(method, path, body string, status int, text string) {
 	if got, _ := io.ReadAll(w.Body); w.Code != status || !strings.Contains(string(got), text) {
 		f.t.Errorf("%s %.40s %.40s: got %d %s, want %d with %s", method, path, body, w.Code, got, status, text)
 	}
+	return w.Header()
 }
 
-func (f fixture) get(path, text string) {
+func (f fixture) get(path, text string) http.Header {
 	f.t.Helper()
-	f.want(http.MethodGet, path, "", http.StatusOK, text)
+	return f.want(http.MethodGet, path, "", http.StatusOK, text)
+}
+
+func isHit(h http.Header) bool { return h.Get("Cache-Status") == "Larder; hit" }
+
+// cache gets a page until it is a hit.
+func (f fixture) cache(path, text string) {
+	f.t.Helper()
+	testserver.Eventually(f.t, path+" to be a hit", func() bool { return isHit(f.get(path, text)) })
 }
 
 func (f fixture) put(path, body, text string) {
@@ -67,16 +84,25 @@ func (f fixture) put(path, body, text string) {
 	f.want(http.MethodPut, path, body, http.StatusOK, text)
 }
 
-func TestAPageIsLoadedOnceForAllVisitorsUntilItExpires(t *testing.T) {
+func TestAPageIsSharedByAllVisitorsUntilItExpires(t *testing.T) {
 	f := newFixture(t)
-	f.get("/products/3", `{"id":3,"name":"Tea no. 3","category":"tea","brand":"Brand 1","in_stock":true,"rating":{"reviews":3,"stars":3.7},"cents":530}`)
+	f.cache("/products/3", `{"id":3,"name":"Tea no. 3","category":"tea","brand":"Brand 1","in_stock":true,"rating":{"reviews":3,"stars":3.7},"cents":530}`)
 	f.session = "bob"
-	f.get("/products/3?utm_source=mail", `"cents":530`)
+	f.cache("/products/3?utm_source=mail", `"cents":530`)
 	f.AssertLoaded("page:/products/3")
 
 	f.Advance(2 * time.Hour)
 	f.get("/products/3", `"cents":530`)
 	f.AssertLoaded("page:/products/3")
+}
+
+func TestACartIsPrivate(t *testing.T) {
+	f := newFixture(t)
+	for range 2 {
+		if h := f.get("/cart", `"items":[]`); h.Get("Cache-Control") != "private" || isHit(h) {
+			t.Errorf("got the headers %v", h)
+		}
+	}
 }
 
 func TestAPriceChangeShowsOnEveryPageThatHasThePrice(t *testing.T) {
@@ -122,8 +148,7 @@ func TestEachVisitorHasACartAndOneReviewOfAProduct(t *testing.T) {
 
 func TestALongListHasPages(t *testing.T) {
 	f := newFixture(t)
-	_, err := f.db.sql.Exec(`WITH RECURSIVE ids (id) AS (SELECT 101 UNION ALL SELECT id + 1 FROM ids WHERE id < 119)
-		INSERT INTO products (id, name, category, cents) SELECT id, 'Mate', 'tea', 100 FROM ids`)
+	_, err := f.db.sql.Exec("INSERT INTO products (id, name, category, cents) SELECT generate_series(101, 119), 'Mate', 'tea', 100")
 	must(t, err)
 	f.get("/categories/tea", `{"id":118,"name":"Mate","price":"1.00"}],"next":2}`)
 	f.get("/categories/tea?page=2", `"items":[{"id":119,"name":"Mate","price":"1.00"}]}`)
@@ -143,9 +168,9 @@ func TestTheShopWorksWhileRedisIsDown(t *testing.T) {
 	f.get("/products/3/views", `"views":1}`) // the view during the outage is lost
 }
 
-func TestCachedPagesOutliveTheDatabaseWhoseErrorsStayPrivate(t *testing.T) {
+func TestCachedPagesOutliveThePoolWhoseErrorsStayPrivate(t *testing.T) {
 	f := newFixture(t)
-	f.get("/categories/tea", `"price":"5.30"`)
+	f.cache("/categories/tea", `"price":"5.30"`)
 	f.db.sql.Close()
 	f.get("/categories/tea", `"price":"5.30"`)
 	f.want("GET", "/products/4", "", 503, "the catalog is unavailable")
@@ -184,7 +209,7 @@ func TestBadInputGetsAnErrorThatSaysWhatIsWrongAndChangesNothing(t *testing.T) {
 
 func TestSettingUpLeavesACatalogThatHasProductsAlone(t *testing.T) {
 	f := newFixture(t)
-	must(t, f.db.setUp(t.Context(), schema, 10))
+	must(t, SetUp(t.Context(), f.url, 10))
 	f.want("GET", "/products/7", "", 404, "no such product")
 }
 
