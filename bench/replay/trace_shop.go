@@ -8,52 +8,24 @@ import (
 	"github.com/larder-cache/larder/examples/catalog/shop"
 )
 
-// The trace is fixed, and a test holds its digest: tune Larder or the shop to it,
-// never it to them.
 const (
-	products   = 2000
-	visitors   = 300 // who are signed in
-	searches   = 300 // different ones
-	fullLength = 80_000
-	perSecond  = 200 // the pace of the shop's own clock, by which a TTL runs out
+	products = 2000
+	visitors = 300 // who are signed in
+	searches = 300 // different ones
 
 	writeShare   = 0.02
 	outsideShare = 0.25 // of the writes
-
-	// Item k of anything is picked in proportion to 1/(k+offset)^skew.
-	skew, offset = 1.1, 2
 )
 
-// A step is a request to the shop or, with sql, a write by another program.
-type step struct {
-	method, target, session, body string
-	sql                           string
-}
-
-func (s step) writes() bool { return s.method != "GET" }
-
-// A choice makes one kind of step, weight times in a hundred.
-type choice struct {
-	weight int
-	make   func() step
-}
-
-// newTrace returns the first n steps. Writes are as skewed as reads, so what is
+// shopTrace returns the first n steps. Writes are as skewed as reads, so what is
 // read most is also changed most.
-func newTrace(n int) []step {
-	random := rand.New(rand.NewPCG(16, 2))
-	popular := func(n int) func() int {
-		zipf, order := rand.NewZipf(random, skew, offset, uint64(n-1)), random.Perm(n)
-		return func() int { return order[zipf.Uint64()] }
-	}
+func shopTrace(n int, seed uint64) []step {
+	random := rand.New(rand.NewPCG(16, seed))
 	categories := shop.SampleCategories(products)
-	pickProduct, category, visitor, search := popular(products), popular(len(categories)), popular(visitors), popular(searches)
+	pickProduct, category, visitor, search := popular(random, products), popular(random, len(categories)), popular(random, visitors), popular(random, searches)
 	product := func() int { return pickProduct() + 1 }
 	session := func() string { return fmt.Sprint("visitor-", visitor()) }
 	categoryOf := func(id int) string { return categories[id%len(categories)] }
-	get := func(format string, args ...any) step {
-		return step{method: "GET", target: fmt.Sprintf(format, args...)}
-	}
 	sql := func(format string, args ...any) step { return step{sql: fmt.Sprintf(format, args...)} }
 
 	reads := []choice{
@@ -114,13 +86,7 @@ func newTrace(n int) []step {
 		} else if x < writeShare {
 			choices = ownWrites
 		}
-		left := random.IntN(100)
-		for _, c := range choices {
-			if left -= c.weight; left < 0 {
-				trace[i] = c.make()
-				break
-			}
-		}
+		trace[i] = choose(random, choices)
 	}
 	return trace
 }
