@@ -2,122 +2,111 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"os"
-	"regexp"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/examples/catalog/shop"
-	"github.com/larder-cache/larder/internal/testing/testserver"
+	"github.com/larder-cache/larder/larderpg"
 )
 
-const (
-	noCacheName = "No cache"
-	ttlName     = "60 s TTL"
-	byTableName = "Invalidation by table"
-	pgpoolName  = "Pgpool-II's query cache"
-	larderName  = "Larder"
-	bestName    = "Best possible"
-)
-
-// A contender starts the instances of the shop.
+// A contender is one way to cache an application's queries.
 type contender struct {
 	flag, name string
-	start      func(*lab) []http.Handler
+	workload   string // the only one that it can run, if not ""
+	// shared marks a cache in memory that stands for one which all processes reach at
+	// no cost. One process then plays every step.
+	shared bool
+	// promises marks Larder, for which a wrong answer past its bounds fails the run.
+	promises bool
+
+	prepare func(*lab)                 // starts what the processes need; may be nil
+	start   func(*player) http.Handler // runs in each process
 }
 
-// The first gives the right answers, by which the others are judged.
-var contenders = []contender{
-	{"none", noCacheName, func(l *lab) []http.Handler { return []http.Handler{l.connect(l.url, nil)} }},
-	{"ttl", ttlName, startTTL},
-	{"table", byTableName, startByTable},
-	{"pgpool", pgpoolName, startPgpool},
-	{"larder", larderName, startLarder},
-}
+var (
+	// noCache gives the right answers, by which the others are judged.
+	noCache = contender{flag: "none", name: "No cache", start: startRecorder}
+	best    = contender{flag: "best", name: "Best possible", shared: true, start: startBest}
 
-// startTTL is one map for all instances, whose pages expire by the shop's clock.
-func startTTL(l *lab) []http.Handler {
-	type entry struct {
-		body    []byte
-		expires int
+	// A run has the two above, and those of these that its flags choose.
+	contenders = []contender{
+		{flag: "ttl", name: "10 s TTL", shared: true, start: startTTL},
+		{flag: "pgpool", name: "Pgpool-II", prepare: startPgpool, start: startPlain},
+		{flag: "larder", name: "Larder", promises: true, prepare: prepareLarder, start: startLarder},
+		{flag: "responses", name: "Larder, with its response cache", workload: "shop", promises: true, prepare: prepareLarder, start: startResponses},
 	}
-	routes, pages := l.connect(l.url, nil), map[[2]string]entry{}
-	return []http.Handler{http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		key := [2]string{r.URL.RequestURI(), r.Header.Get("Cookie")}
-		if r.Method != http.MethodGet || l.step >= pages[key].expires {
-			made := httptest.NewRecorder()
-			routes.ServeHTTP(made, r)
-			w.WriteHeader(made.Code)
-			pages[key] = entry{made.Body.Bytes(), l.step + 60*perSecond}
+)
+
+func startPlain(p *player) http.Handler { return p.routes(stdlib.OpenDB(*p.connConfig())) }
+
+// startRecorder caches nothing, and notes what each read returned.
+func startRecorder(p *player) http.Handler {
+	return p.routes(intercept(p.connConfig(), func(q read) (rows, error) {
+		result, err := q.run()
+		return &hashedRows{rows: result, done: func(h hash) { p.results = append(p.results, h) }}, err
+	}))
+}
+
+// startTTL keeps each result for ten seconds of the application's clock.
+func startTTL(p *player) http.Handler {
+	kept := memory[time.Time]{}
+	return p.routes(intercept(p.connConfig(), func(q read) (rows, error) {
+		return kept.get(q, p.now(), func(loaded time.Time) bool { return p.now().Sub(loaded) < 10*time.Second })
+	}))
+}
+
+// startBest knows from the run with no cache what each read will return, and asks
+// the database only if that differs from the result it holds.
+func startBest(p *player) http.Handler {
+	kept := memory[hash]{}
+	return p.routes(intercept(p.connConfig(), func(q read) (rows, error) {
+		if len(p.foreseen) == 0 {
+			return nil, errUnforeseen
 		}
-		_, _ = w.Write(pages[key].body)
-	})}
+		right := p.foreseen[0]
+		p.foreseen = p.foreseen[1:]
+		return kept.get(q, right, func(held hash) bool { return held == right })
+	}))
 }
 
-// twoInstances share one Redis, and each puts the shop's page cache round its routes.
-func twoInstances(l *lab, routes func(*larder.Client) http.Handler) (instances []http.Handler) {
-	redis := testserver.StartRedis(l)
-	for range 2 {
-		warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-		client, err := larder.Open(redis.URL(), larder.Config{Logger: warnings, Timeout: time.Second})
-		l.check(err)
-		l.Cleanup(func() { _ = client.Close(context.Background()) })
-		pages, err := shop.NewPageCache(client)
-		l.check(err)
-		instances = append(instances, pages.Middleware(routes(client)))
-	}
-	return instances
+func prepareLarder(l *lab) {
+	conn, err := pgx.Connect(l.ctx, l.Database)
+	l.Check(err)
+	defer conn.Close(l.ctx)
+	l.Check(larderpg.Install(l.ctx, conn, larderpg.InstallOptions{}))
+	l.startRedis()
 }
 
-func startLarder(l *lab) []http.Handler {
-	return twoInstances(l, func(client *larder.Client) http.Handler {
-		db, err := shop.OpenPostgres(l.ctx, client, l.url)
-		l.check(err)
-		return l.routes(db)
-	})
+// openLarder has every setting at its default.
+func openLarder(p *player) (*larder.Client, *sql.DB) {
+	ctx := context.Background()
+	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	client, err := larder.Open(p.Redis, larder.Config{Logger: warnings})
+	p.Check(err)
+	p.Cleanup(func() { _ = client.Close(ctx) })
+	tracker, err := larderpg.Open(ctx, client, p.Database, larderpg.Config{})
+	p.Check(err)
+	p.Check(tracker.Sync(ctx))
+	config := p.connConfig()
+	tracker.Attach(config)
+	return client, stdlib.OpenDB(*config)
 }
 
-// startByTable works as the caches of ORMs do: a page ends when the application
-// writes a table that it read.
-func startByTable(l *lab) []http.Handler {
-	return twoInstances(l, func(client *larder.Client) http.Handler {
-		tracer := new(tableTracer)
-		routes := l.connect(l.url, tracer)
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			tracer.written = nil
-			routes.ServeHTTP(w, r)
-			if err := client.Invalidate(r.Context(), tracer.written...); err != nil {
-				l.Errorf("invalidating a table: %v", err)
-			}
-		})
-	})
+func startLarder(p *player) http.Handler {
+	_, db := openLarder(p)
+	return p.routes(db)
 }
 
-// A tableTracer tags pages with the tables that they read, and notes the tables
-// in which a request changed a row.
-type tableTracer struct {
-	writing larder.Ref
-	written []larder.Ref
-}
-
-var tableName = regexp.MustCompile(`(?:FROM|JOIN|INTO|UPDATE) ([a-z_]+)`)
-
-func (t *tableTracer) TraceQueryStart(ctx context.Context, _ *pgx.Conn, query pgx.TraceQueryStartData) context.Context {
-	for i, match := range tableName.FindAllStringSubmatch(query.SQL, -1) {
-		if larder.DependsOn(ctx, larder.Tag(match[1])); i == 0 {
-			t.writing = larder.Tag(match[1])
-		}
-	}
-	return ctx
-}
-
-func (t *tableTracer) TraceQueryEnd(_ context.Context, _ *pgx.Conn, end pgx.TraceQueryEndData) {
-	if end.CommandTag.RowsAffected() > 0 && !end.CommandTag.Select() {
-		t.written = append(t.written, t.writing)
-	}
+func startResponses(p *player) http.Handler {
+	client, db := openLarder(p)
+	pages, err := shop.NewPageCache(client)
+	p.Check(err)
+	return pages.Middleware(p.routes(db))
 }

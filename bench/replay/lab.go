@@ -2,139 +2,123 @@ package main
 
 import (
 	"context"
-	"hash/maphash"
-	"net/http"
-	"net/http/httptest"
-	"strings"
-	"testing"
+	"encoding/gob"
+	"fmt"
+	"os"
+	"os/exec"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
-
-	"github.com/larder-cache/larder/examples/catalog/shop"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
-// A lab is one new copy of the shop's database, on which the trace is played.
+// turnLength is how many steps a process plays before the other takes over. With
+// fewer, handing over would take a large share of a fast cache's time.
+const turnLength = 10
+
+// A lab is one new copy of a workload's database, and the processes that use it.
 type lab struct {
-	testing.TB // owns the servers and connections
-	ctx        context.Context
-	server     *testserver.Postgres
-	url        string
-	outsider   *pgx.Conn // for the writes of other programs
-
-	dbs   []*shop.DB // of the instances
-	loads int64      // pages that a handler has made
-	step  int        // the one being played
+	*testserver.Scope // owns the processes
+	part
+	ctx    context.Context
+	server *server
 }
 
-func newLab(ctx context.Context, tb testing.TB, server *testserver.Postgres) *lab {
-	l := &lab{TB: tb, ctx: ctx, server: server, url: server.NewDatabase(tb)}
-	l.check(shop.SetUpPostgres(ctx, l.url, products))
-	var err error
-	l.outsider, err = pgx.Connect(ctx, l.url)
-	l.check(err)
-	l.Cleanup(func() { _ = l.outsider.Close(context.Background()) })
-	_, err = l.outsider.Exec(ctx, "CREATE EXTENSION pg_stat_statements; ANALYZE")
-	l.check(err)
-	return l
-}
+func (l *lab) startRedis() { l.Redis = testserver.StartRedis(l).URL() }
 
-func (l *lab) check(err error) {
-	if err != nil {
-		l.Fatal(err)
-	}
-}
-
-// connect returns the routes of a new instance, with no cache.
-func (l *lab) connect(url string, tracer pgx.QueryTracer) http.Handler {
-	config, err := pgx.ParseConfig(url)
-	l.check(err)
-	config.Tracer = tracer
-	return l.routes(shop.NewDB(stdlib.OpenDB(*config)))
-}
-
-func (l *lab) routes(db *shop.DB) http.Handler {
-	l.Cleanup(func() { _ = db.Close() })
-	l.dbs = append(l.dbs, db)
-	routes := db.Routes()
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet {
-			l.loads++ // steps are played one at a time
-		}
-		routes.ServeHTTP(w, r)
-	})
-}
-
-// queries returns how many statements other than writes and transaction control
-// the database has run, whoever sent them.
-func (l *lab) queries() (n int64) {
-	l.check(l.outsider.QueryRow(l.ctx, `
-		SELECT coalesce(sum(calls), 0) FROM pg_stat_statements
-		WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database())
-			AND query !~* '^\s*(insert|update|delete|begin|commit)'`).Scan(&n))
-	return n
-}
-
-// An answer is the hash of a body.
-type answer uint64
-
-var seed = maphash.MakeSeed()
-
-func (l *lab) send(h http.Handler, s step) answer {
-	if s.sql != "" {
-		_, err := l.outsider.Exec(l.ctx, s.sql)
-		l.check(err)
-		return 0
-	}
-	r, err := http.NewRequestWithContext(l.ctx, s.method, s.target, strings.NewReader(s.body))
-	l.check(err)
-	if s.session != "" {
-		r.Header.Set("Cookie", "session="+s.session)
-	}
-	w := httptest.NewRecorder()
-	if h.ServeHTTP(w, r); w.Code != http.StatusOK {
-		l.Fatalf("%s %s: %d %s", s.method, s.target, w.Code, w.Body)
-	}
-	return answer(maphash.Bytes(seed, w.Body.Bytes()))
-}
-
-// A record is what happened at one step.
-type record struct {
-	answer       answer
-	began, ended time.Time
-	reads        int64 // the queries that the shop's code ran
-}
-
-// A replay is one contender's playing of the trace. Its counts leave out the warm-up.
+// A replay is one contender's playing of the trace. All but its records leave out the warm-up.
 type replay struct {
-	records        []record
-	loads, queries int64
-	took           time.Duration
+	records    []record
+	took       time.Duration
+	processor  time.Duration // PostgreSQL's
+	statements []statement
+	warnings   string // what the processes logged
 }
 
-func warmUp(trace []step) int { return len(trace) / 5 }
+// replay plays the steps in order, each when the last has ended. truth is the
+// replay with no cache, once there is one.
+func (l *lab) replay(c contender, trace []step, truth []record) (r replay) {
+	if c.prepare != nil {
+		c.prepare(l)
+	}
+	l.Contender = c.flag
+	processes := []*process{l.startProcess(1)}
+	if !c.shared {
+		processes = append(processes, l.startProcess(2))
+	}
+	turns := 0
+	playUntil := func(end int) {
+		for len(r.records) < end {
+			l.Check(l.ctx.Err())
+			t := turn{First: len(r.records), End: min(len(r.records)+turnLength, end)}
+			if c.flag == best.flag {
+				for _, right := range truth[t.First:t.End] {
+					t.Foreseen = append(t.Foreseen, right.Results...)
+				}
+			}
+			r.records = append(r.records, processes[turns%len(processes)].play(t)...)
+			turns++
+		}
+	}
 
-// play sends each step when the last has ended, to the instances in turn.
-func (l *lab) play(trace []step, instances []http.Handler) replay {
-	p := replay{records: make([]record, len(trace))}
-	reads := func() (n int64) {
-		for _, db := range l.dbs {
-			n += db.Reads.Load()
-		}
-		return n
+	playUntil(warmUp(trace))
+	l.server.forgetStatements()
+	processorBefore, began := l.server.processorTime(), time.Now()
+	playUntil(len(trace))
+	r.took, r.processor = time.Since(began), l.server.processorTime()-processorBefore
+	r.statements = l.server.statements()
+	for _, p := range processes {
+		r.warnings += p.Stderr()
 	}
-	for i, s := range trace {
-		if l.step = i; i == warmUp(trace) {
-			p.loads, p.queries = l.loads, l.queries()
+	return r
+}
+
+// A process is the lab's end of a player.
+type process struct {
+	*testserver.Process
+	lab     *lab
+	turns   *gob.Encoder
+	records *gob.Decoder
+}
+
+func (l *lab) startProcess(number int) *process {
+	self, err := os.Executable()
+	l.Check(err)
+	turnsOut, turnsIn, err := os.Pipe()
+	l.Check(err)
+	defer turnsOut.Close()
+	recordsOut, recordsIn, err := os.Pipe()
+	l.Check(err)
+	defer recordsIn.Close()
+
+	cmd := exec.Command(self)
+	cmd.Env = append(os.Environ(), playerVariable+"=1", "TZ=UTC")
+	cmd.ExtraFiles = []*os.File{turnsOut, recordsIn}
+	p := &process{testserver.StartCommand(l, cmd), l, gob.NewEncoder(turnsIn), gob.NewDecoder(recordsOut)}
+	l.Cleanup(func() {
+		defer recordsOut.Close()
+		turnsIn.Close()
+		if status := p.Wait(); status != 0 && l.ctx.Err() == nil {
+			l.Errorf("a process of %q ended with status %d:\n%s", l.Contender, status, p.Output())
 		}
-		l.check(l.ctx.Err())
-		before, began := reads(), time.Now()
-		got := l.send(instances[i%len(instances)], s)
-		p.records[i] = record{got, began, time.Now(), reads() - before}
+	})
+	part := l.part
+	if part.Profile != "" {
+		part.Profile = fmt.Sprintf("%s-%s-%s-%d.prof", part.Profile, l.Workload, l.Contender, number)
 	}
-	p.took = time.Since(p.records[warmUp(trace)].began)
-	p.loads, p.queries = l.loads-p.loads, l.queries()-p.queries
+	l.Check(p.turns.Encode(part))
+	p.play(turn{}) // returns when it is ready
 	return p
+}
+
+func (p *process) play(t turn) (records []record) {
+	p.lab.Check(p.turns.Encode(t))
+	p.lab.Check(p.records.Decode(&records))
+	return records
+}
+
+// sender returns a function that plays any one step with no cache, and returns its answer.
+func (l *lab) sender() func(i int) hash {
+	l.Contender, l.Profile = noCache.flag, ""
+	p := l.startProcess(1)
+	return func(i int) hash { return p.play(turn{First: i, End: i + 1})[0].Answer }
 }

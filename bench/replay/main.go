@@ -1,6 +1,6 @@
-// Command shop replays one seeded trace of the example shop's pages on several
-// kinds of cache, and counts queries and outdated answers. It starts PostgreSQL,
-// Redis and Pgpool-II on loopback.
+// Command replay plays seeded traces of a link aggregator and of the example shop on
+// several kinds of cache. It reports what each costs PostgreSQL, how fast it is, and
+// how often it is wrong. It starts PostgreSQL, Redis and Pgpool-II on loopback.
 package main
 
 import (
@@ -18,89 +18,112 @@ import (
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
+type options struct {
+	workloads, only string
+	steps           int
+	seed            uint64
+	statements      bool
+	profile         string
+}
+
 func main() {
-	steps := flag.Int("steps", fullLength, "how many steps of the trace to play; the first fifth is not counted")
-	skip := flag.String("skip", "", "leave out these `contenders`, from ttl,table,pgpool,larder")
-	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	rows, err := measure(ctx, *steps, strings.Fields(strings.ReplaceAll(*skip, ",", " ")), os.Stderr)
-	stop()
-	if err == nil {
-		err = report(os.Stdout, *steps, rows)
+	var err error
+	if os.Getenv(playerVariable) != "" {
+		err = testserver.Within(play)
+	} else {
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+		err = run(ctx, parseFlags(), os.Stdout, os.Stderr)
+		stop()
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "shop:", err)
+		fmt.Fprintln(os.Stderr, "replay:", err)
 		os.Exit(1)
 	}
 }
 
-type row struct {
-	name string
-	replay
-	outdated, late int
+func parseFlags() (o options) {
+	flag.StringVar(&o.workloads, "workloads", "links,shop", "the `applications` to run")
+	flag.StringVar(&o.only, "only", "ttl,pgpool,larder,responses", "the `contenders` to run beside no cache and the best possible")
+	flag.IntVar(&o.steps, "steps", 0, "how many steps to play, if not each workload's own number; the first fifth is not counted")
+	flag.Uint64Var(&o.seed, "seed", defaultSeed, "another number gives another trace with the same mix")
+	flag.BoolVar(&o.statements, "statements", false, "also list each contender's statements by text")
+	flag.StringVar(&o.profile, "cpuprofile", "", "write a profile of each application process, to a file whose name starts with `prefix`")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	return o
 }
 
-func measure(ctx context.Context, steps int, skip []string, progress io.Writer) (rows []row, err error) {
-	if steps < 100 {
-		return nil, errors.New("-steps must be at least 100")
+// pick returns the items that a list with commas names.
+func pick[T any](list string, from []T, name func(T) string) (picked []T, err error) {
+	var known []string
+	for _, item := range from {
+		known = append(known, name(item))
 	}
-	for _, name := range skip {
-		if !slices.ContainsFunc(contenders[1:], func(c contender) bool { return c.flag == name }) {
-			return nil, fmt.Errorf("-skip: no contender that can be left out is named %q", name)
+	for _, wanted := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+		i := slices.Index(known, wanted)
+		if i < 0 {
+			return nil, fmt.Errorf("%q is not one of %s", wanted, strings.Join(known, ", "))
 		}
+		picked = append(picked, from[i])
 	}
-	trace := newTrace(steps)
-	err = testserver.Within(func(whole *testserver.Scope) {
-		server := testserver.StartPostgres(whole, testserver.Logical("shared_preload_libraries=pg_stat_statements")...)
-		inLab := func(work func(*lab)) {
-			whole.Check(testserver.Within(func(s *testserver.Scope) { work(newLab(ctx, s, server)) }))
-		}
-		for _, c := range contenders {
-			if slices.Contains(skip, c.flag) {
-				continue
-			}
-			began := time.Now()
-			r := row{name: c.name}
-			inLab(func(l *lab) { r.replay = l.play(trace, c.start(l)) })
-			if len(rows) > 0 {
-				var doubts map[int][]doubt
-				if r.outdated, r.late, doubts = judge(trace, rows[0].replay, r.replay); len(doubts) > 0 {
-					inLab(func(l *lab) { r.late += l.settle(trace, doubts) })
-				}
-			}
-			rows = append(rows, r)
-			fmt.Fprintf(progress, "%-24s %5.1f s\n", c.name, time.Since(began).Seconds())
-		}
-		rows = append(rows, row{name: bestName, replay: bestPossible(trace, rows[0].replay)})
-	})
-	return rows, err
+	return picked, nil
 }
 
-// report prints Markdown. It fails if Larder gave an answer past its bound.
-func report(out io.Writer, steps int, rows []row) error {
-	counted := steps - steps/5
-	fmt.Fprintf(out, "%d steps after a warm-up of %d, one at a time and without a network between caller and shop; %d products, %.0f%% writes, %.0f%% of them from outside.\n\n",
-		counted, steps-counted, products, 100*writeShare, 100*outsideShare)
-	fmt.Fprintf(out, "| Cache | Pages made | Database queries | Requests a second | Outdated answers | By more than %v |\n|---|---|---|---|---|---|\n", bound)
-	byName := map[string]row{}
-	for _, r := range rows {
-		rate := "–"
-		if r.took > 0 {
-			rate = fmt.Sprintf("%.0f", float64(counted)/r.took.Seconds())
+func run(ctx context.Context, o options, out, progress io.Writer) error {
+	chosen, workloadErr := pick(o.workloads, workloads, func(w workload) string { return w.flag })
+	rivals, contenderErr := pick(o.only, contenders, func(c contender) string { return c.flag })
+	err := errors.Join(workloadErr, contenderErr)
+	if err != nil {
+		return err
+	}
+	if o.steps != 0 && o.steps < 100 {
+		return errors.New("-steps must be at least 100")
+	}
+	for _, w := range chosen {
+		t, err := measure(ctx, w, rivals, o, progress)
+		if err != nil {
+			return err
 		}
-		fmt.Fprintf(out, "| %s | %d | %d | %s | %d | %d |\n", r.name, r.loads, r.queries, rate, r.outdated, r.late)
-		byName[r.name] = r
-	}
-	own, ran := byName[larderName]
-	if !ran {
-		return nil
-	}
-	fmt.Fprintf(out, "\nLarder made %.2f× the best possible number of pages (goal: at most 1.25×).\n", float64(own.loads)/float64(byName[bestName].loads))
-	if byTable, ran := byName[byTableName]; ran {
-		fmt.Fprintf(out, "It ran %.1f× fewer queries than invalidation by table, its own included (must: at least 5×).\n", float64(byTable.queries)/float64(own.queries))
-	}
-	if own.late > 0 {
-		return fmt.Errorf("%d of Larder's answers were outdated by more than %v", own.late, bound)
+		t.print(out)
+		if o.statements {
+			t.printStatements(out)
+		}
+		if err := t.check(); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// measure replays a workload with no cache, on each rival, and on the best possible cache.
+func measure(ctx context.Context, w workload, rivals []contender, o options, progress io.Writer) (table, error) {
+	if o.steps != 0 {
+		w.steps = o.steps
+	}
+	t := table{name: w.name, trace: w.trace(w.steps, o.seed)}
+	p := part{Workload: w.flag, Steps: w.steps, Seed: o.seed, Profile: o.profile}
+	err := testserver.Within(func(scope *testserver.Scope) {
+		server := startServer(ctx, scope, w)
+		var truth []record
+		for _, c := range slices.Concat([]contender{noCache}, rivals, []contender{best}) {
+			if c.workload != "" && c.workload != w.flag {
+				continue
+			}
+			began, r := time.Now(), row{contender: c}
+			server.inLab(p, func(l *lab) { r.replay = l.replay(c, t.trace, truth) })
+			if truth == nil {
+				truth = r.records
+			}
+			r.wrong = wrongSteps(t.trace, truth, r.records)
+			if c.promises && len(r.wrong) > 0 {
+				server.inLab(p, func(l *lab) { r.broken = brokenPromises(t.trace, r.records, r.wrong, l.sender()) })
+			}
+			t.rows = append(t.rows, r)
+			fmt.Fprintf(progress, "%s, %s: %.0f s\n%s", w.flag, c.flag, time.Since(began).Seconds(), r.warnings)
+		}
+	})
+	return t, err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -34,19 +33,19 @@ memory_cache_enabled = on
 memqcache_oiddir = '%[1]s/oiddir'
 `
 
-func startPgpool(l *lab) []http.Handler {
+func startPgpool(l *lab) {
 	program, err := exec.LookPath("pgpool")
 	if err != nil {
 		if program, err = exec.LookPath("/usr/sbin/pgpool"); err != nil {
-			l.Fatal("pgpool is not installed: install Debian's pgpool2, or pass -skip pgpool")
+			l.Fatal("pgpool is not installed: install Debian's pgpool2, or leave it out with -only")
 		}
 	}
 	dir, addr := testserver.ShortTempDir(l), testserver.FreeAddr(l)
 	_, backendPort, _ := net.SplitHostPort(l.server.Addr())
 	_, port, _ := net.SplitHostPort(addr)
 	settings, pcp := filepath.Join(dir, "pgpool.conf"), filepath.Join(dir, "pcp.conf")
-	l.check(os.WriteFile(settings, fmt.Appendf(nil, pgpoolSettings, dir, backendPort, port), 0o600))
-	l.check(os.WriteFile(pcp, nil, 0o600))
+	l.Check(os.WriteFile(settings, fmt.Appendf(nil, pgpoolSettings, dir, backendPort, port), 0o600))
+	l.Check(os.WriteFile(pcp, nil, 0o600))
 
 	pgpool := testserver.StartProcess(l, nil, program, "--dont-detach", "--config-file", settings, "--pcp-file", pcp)
 	l.Cleanup(func() {
@@ -54,7 +53,7 @@ func startPgpool(l *lab) []http.Handler {
 		pgpool.Signal(syscall.SIGINT)
 		pgpool.Wait()
 	})
-	url := l.server.Through(addr, l.url)
+	url := l.server.Through(addr, l.Database)
 	testserver.Eventually(l, "Pgpool-II to accept connections", func() bool {
 		select {
 		case <-pgpool.Exited():
@@ -65,5 +64,5 @@ func startPgpool(l *lab) []http.Handler {
 		return err == nil && conn.Close(l.ctx) == nil
 	})
 	// A hit in the simple protocol does not reach the database at all.
-	return []http.Handler{l.connect(url+"&default_query_exec_mode=simple_protocol", nil)}
+	l.Proxy = url + "&default_query_exec_mode=simple_protocol"
 }
