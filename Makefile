@@ -16,7 +16,7 @@ in-modules = @status=0; for module in $(MODULES); do \
 
 INSTALL := @scripts/install-test-deps
 
-.PHONY: build test test-short test-deps test-servers lint demo demo-postgres events soak model fuzz bench bench-shop dist
+.PHONY: build test test-short test-deps test-servers lint demo demo-postgres demo-ready events soak model fuzz bench bench-replay bench-shop dist
 
 build:
 	$(call in-modules,go build -o /dev/null ./...)
@@ -46,13 +46,18 @@ lint:
 	@test -x '$(LINT_DIR)/bin/golangci-lint' || scripts/install-linter $(LINT_VERSION) '$(LINT_DIR)'
 	$(call in-modules,'$(LINT_DIR)/bin/golangci-lint' run --allow-serial-runners --config '$(CURDIR)/.golangci.yml' ./...)
 
-demo:
-	cd examples && go run ./catalog/demo
+# The shop without Larder and with it, on a PostgreSQL and a Redis that it starts.
+demo: demo-ready
+	@.tools/demo
 
-# Two instances of the shop on a PostgreSQL and a Redis that it starts.
-demo-postgres:
-	$(INSTALL) redis postgresql
-	cd examples && go run ./catalog/demo-postgres
+# Two instances of the shop, whose cached pages follow plain SQL.
+demo-postgres: demo-ready
+	@.tools/demo -follow
+
+# Compiles the demo while its servers are installed. Memory buys the compiler time.
+demo-ready:
+	@echo 'Compiling the demo'; (cd examples && GOGC=400 go build -ldflags=-w -o ../.tools/demo ./catalog/demo) & \
+	scripts/install-test-deps redis postgresql; installed=$$?; wait $$! && exit $$installed
 
 # Prints the manual's table of events and loads. For some rows: make events EVENTS='Backup|Shard'.
 EVENTS ?= .
@@ -80,10 +85,13 @@ bench:
 	$(INSTALL) redis postgresql
 	cd bench && go run . $(BENCHFLAGS)
 
-# Replays the trace of the shop on each kind of cache.
-bench-shop:
+# Replays the traces of a link aggregator and of the shop on each kind of cache.
+bench-replay:
 	$(INSTALL) redis postgresql pgpool
-	cd bench && go run ./shop $(BENCHFLAGS)
+	cd bench && go run ./replay $(BENCHFLAGS)
+
+bench-shop:
+	@$(MAKE) --no-print-directory bench-replay BENCHFLAGS='-workloads shop $(BENCHFLAGS)'
 
 dist:
 	@scripts/dist

@@ -94,9 +94,7 @@ func openLarder(p *player) (*larder.Client, *sql.DB) {
 	tracker, err := larderpg.Open(ctx, client, p.Database, larderpg.Config{})
 	p.Check(err)
 	p.Check(tracker.Sync(ctx))
-	config := p.connConfig()
-	tracker.Attach(config)
-	return client, stdlib.OpenDB(*config)
+	return client, tracker.OpenDB(p.connConfig())
 }
 
 func startLarder(p *player) http.Handler {

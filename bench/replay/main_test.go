@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestTheTracesAreFixed(t *testing.T) {
-	want := map[string]string{"links": "", "shop": "1538 writes, 7ba408085eee86d9"}
+	want := map[string]string{"links": "3985 writes, 4bb6382ad0f40d1b", "shop": "1538 writes, 7ba408085eee86d9"}
 	for _, w := range workloads {
 		trace, writes := w.trace(w.steps, defaultSeed), 0
 		for _, s := range trace {

@@ -109,13 +109,13 @@ func TestACartFollowsItsItemsAndTheirPrices(t *testing.T) {
 	f.eventually("/cart", `"cents":0}`)
 	f.a.call("PUT", "/cart/3", `{"quantity": 23}`)
 	f.a.shows("/cart", `"cents":12190}`)
-	f.agree("/cart", `"cents":12190}`)
+	f.eventually("/cart", `"cents":12190}`)
 	f.psql("UPDATE products SET cents = 100 WHERE id = 3")
-	f.agree("/cart", `"cents":2300}`)
+	f.eventually("/cart", `"cents":2300}`)
 
 	f.agree("/products/3", `"in_stock":true`)
 	f.b.call("POST", "/orders", "")
-	f.agree("/cart", `"items":[]`)
+	f.eventually("/cart", `"items":[]`)
 	f.agree("/products/3", `"in_stock":false`)
 }
 

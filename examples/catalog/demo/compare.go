@@ -17,7 +17,8 @@ type setup struct {
 
 var setups = []setup{
 	{"no cache", (*site).plain},
-	{"response cache", (*site).withPages},
+	{"cached handle", (*site).withHandle},
+	{"and response cache", (*site).withPages},
 }
 
 // compare prints a row for each setup, and fails if any read was outdated.

@@ -67,7 +67,13 @@ func (s *site) plain() http.Handler {
 	return shop.NewDB(conns).Routes()
 }
 
-// withPages starts an instance with the response cache.
+// withHandle starts an instance whose *sql.DB is Larder's.
+func (s *site) withHandle() http.Handler {
+	_, db := s.open()
+	return db.Routes()
+}
+
+// withPages starts an instance that also caches whole responses.
 func (s *site) withPages() http.Handler {
 	client, db := s.open()
 	pages, err := shop.NewPageCache(client)

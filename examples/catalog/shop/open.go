@@ -28,8 +28,7 @@ func Open(ctx context.Context, client *larder.Client, url string) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	tracker.Attach(config)
-	return NewDB(stdlib.OpenDB(*config)), nil
+	return NewDB(tracker.OpenDB(config)), nil
 }
 
 // pgx's own message quotes the URL, and cannot find the password in a bad one.
