@@ -110,7 +110,10 @@ func larderSubject(client *larder.Client, src source) subject {
 	remote := add("remote", plain("remote"), options{Tier: larder.RedisOnly})
 	add("small", tagged("small"), options{Tags: tags, MaxEntries: idCount / 4})
 	add("brief", plain("brief"), options{TTL: 5 * maxLag, Stale: time.Hour})
-	if !src.tracked {
+	if src.tracked {
+		s.shelves = append(s.shelves, src.handleShelves()...)
+		add("stacked", nestedOnHandles(plain("stacked"), src.handleShelves()), options{})
+	} else {
 		add(ledger, plain(ledger), options{CommitLag: commitLag})
 	}
 	add("page", nested(plain("page"), item, grouped, remote), options{})

@@ -36,7 +36,7 @@ const trackedSchema = `
 	INSERT INTO quiet (ref) SELECT 'quiet:' || id FROM generate_series(0, %d) id;
 	INSERT INTO versions (ref) SELECT '#group:' || id FROM generate_series(0, %d) id;
 	INSERT INTO versions (ref) SELECT DISTINCT unnest(ARRAY[cache || ':' || id, '*' || cache])
-		FROM unnest('{item,tagged,local,remote,small,brief,page,variant}'::text[]) cache, generate_series(0, %d) id;
+		FROM unnest('{item,tagged,local,remote,small,brief,page,variant,pool,db,stacked}'::text[]) cache, generate_series(0, %d) id;
 	INSERT INTO versions (ref, is_read) SELECT id, false FROM generate_series(1, %d) id;
 	CREATE INDEX ON versions (ref) WHERE is_read;
 	ANALYZE;

@@ -2,6 +2,7 @@ package faultcheck_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/larder-cache/larder/internal/read/scope"
 	"github.com/larder-cache/larder/internal/testing/faultcheck"
+	"github.com/larder-cache/larder/larderpg"
 	"github.com/larder-cache/larder/outbox"
 )
 
@@ -53,6 +55,10 @@ func groupRef(id int) string             { return "#" + groupTag(id) }
 type source struct {
 	pool    *pgxpool.Pool
 	process string
+
+	// The cached handles, if it is tracked.
+	cached *larderpg.Pool
+	db     *sql.DB
 
 	tracked, writeWait bool
 }

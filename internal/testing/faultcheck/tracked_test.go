@@ -19,27 +19,35 @@ func (p part) track(ctx context.Context, client *larder.Client) (src source, sto
 	check(err)
 	config, err := pgxpool.ParseConfig(p.Database + "&pool_max_conns=6")
 	check(err)
-	tracker.Attach(config.ConnConfig)
-	pool, err := pgxpool.NewWithConfig(ctx, config)
+	cached, err := tracker.NewPool(ctx, config)
 	check(err)
-	return source{pool: pool, process: p.Name, tracked: true, writeWait: p.WriteWait}, func() {
-		pool.Close()
+	db := tracker.OpenDB(config.ConnConfig)
+	db.SetMaxOpenConns(2)
+	return source{pool: cached.Pool, cached: cached, db: db, process: p.Name, tracked: true, writeWait: p.WriteWait}, func() {
+		cached.Close()
+		check(db.Close())
 		check(tracker.Close(context.Background()))
 	}
 }
 
-// queryRows runs a statement until the database answers, so that its faults fail no read.
-func queryRows(ctx context.Context, db interface {
-	Query(context.Context, string, ...any) (pgx.Rows, error)
-}, sql string, args ...any,
-) ([]faultcheck.Row, error) {
+// untilAnswered runs a statement until the database answers, so that its faults fail no read.
+func untilAnswered(ctx context.Context, query func() ([]faultcheck.Row, error)) ([]faultcheck.Row, error) {
 	for deadline := time.Now().Add(loadTimeout / 2); ; time.Sleep(20 * time.Millisecond) {
-		rows, _ := db.Query(ctx, sql, args...) // rows has the error too
-		found, err := pgx.CollectRows(rows, pgx.RowToStructByPos[faultcheck.Row])
+		found, err := query()
 		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
 			return found, err
 		}
 	}
+}
+
+func queryRows(ctx context.Context, db interface {
+	Query(context.Context, string, ...any) (pgx.Rows, error)
+}, sql string, args ...any,
+) ([]faultcheck.Row, error) {
+	return untilAnswered(ctx, func() ([]faultcheck.Row, error) {
+		rows, _ := db.Query(ctx, sql, args...) // rows has the error too
+		return pgx.CollectRows(rows, pgx.RowToStructByPos[faultcheck.Row])
+	})
 }
 
 func (s source) readTracked(ctx context.Context, refs []string) ([]faultcheck.Row, error) {
