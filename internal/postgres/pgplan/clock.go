@@ -58,10 +58,20 @@ func (w *words) castsToTime() bool {
 	return false
 }
 
-// whyVaries returns Plan.Varies. A constant such as 'today' counts unless the plan
-// shows that it has stayed text, as in WHERE tab = 'today'.
+// hasRelativeConstant counts a constant such as 'today' unless the plan shows that it
+// has stayed text, as in WHERE tab = 'today'.
+func (w *words) hasRelativeConstant() bool {
+	return w.relativeConstant && (w.castsToTime() || !w.relativeInPlan)
+}
+
+// vary notes that the query calls or reads something whose value changes with no write.
+func (w *words) vary(verb, name string) {
+	w.varies, w.unforeseeable = "it "+verb+" "+name, w.unforeseeable || !foreseeable[name]
+}
+
+// whyVaries says how the query reads the clock or draws random values, or returns "".
 func (w *words) whyVaries() string {
-	if w.varies == "" && w.relativeConstant && (w.castsToTime() || !w.relativeInPlan) {
+	if w.varies == "" && w.hasRelativeConstant() {
 		return "it has a constant such as 'now' or 'today'"
 	}
 	return w.varies
@@ -72,7 +82,7 @@ func (a *analysis) timeParams() []int {
 	var numbers []int
 	casts := a.words.castsToTime()
 	for i, typ := range a.params {
-		kind := pgshape.KindOf(typ)
+		kind := pgshape.KindOf(typ) // a value of any other kind has no word in its text
 		if timeTypes[typ] || casts && (kind == pgshape.Text || kind == pgshape.Incomparable) {
 			numbers = append(numbers, i+1)
 		}

@@ -1,7 +1,6 @@
 package pgplan
 
 import (
-	"slices"
 	"strconv"
 	"strings"
 
@@ -11,13 +10,12 @@ import (
 	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
-// maxConditions is how many conditions narrow one scan.
-const maxConditions = 8
-
 var castKinds = map[string]pgshape.Kind{
 	"smallint": pgshape.Integer, "integer": pgshape.Integer, "bigint": pgshape.Integer,
 	"text": pgshape.Text, "character varying": pgshape.Text,
 	"boolean": pgshape.Boolean, "uuid": pgshape.UUID, "date": pgshape.Date, "bytea": pgshape.Bytes,
+	"timestamp without time zone": pgshape.Timestamp, "timestamp with time zone": pgshape.TimestampTZ,
+	"numeric": pgshape.Numeric, "double precision": pgshape.Float,
 }
 
 var textFunctions = setOf("lower upper btrim", " ")
@@ -27,46 +25,12 @@ func (c *column) keeps(cast string) bool {
 	return cast == "" || castKinds[cast] == c.kind() || c.Enum && cast == c.TypeName
 }
 
-func (s *scan) ownConjuncts() []pgtext.Tokens { return s.node.conjuncts("Filter", "Index Cond") }
-
-// readConditions finds the conditions of s on constants and parameters.
-func (a *analysis) readConditions(s *scan) {
-	for _, e := range s.ownConjuncts() {
-		c := a.alternatives(s, e)
-		if c == nil || len(s.conditions) == maxConditions || s.condition(c.column) != nil {
-			s.filtered = true
-			continue
-		}
-		s.conditions = append(s.conditions, c)
-	}
-	// Without REPLICA IDENTITY FULL the WAL has only the old row's key, so a
-	// shape that compares more would be ended as a whole.
-	if key := s.tables[0].uniqueWithin(s.compared()); key != nil && key.Primary {
-		s.conditions = slices.DeleteFunc(s.conditions, func(c *condition) bool { return !slices.Contains(key.Columns, c.column) })
-	}
-}
-
-func (s *scan) condition(column string) *condition {
-	if i := slices.IndexFunc(s.conditions, func(c *condition) bool { return c.column == column }); i >= 0 {
-		return s.conditions[i]
-	}
-	return nil
-}
-
-func (s *scan) compared() []string {
-	columns := make([]string, len(s.conditions))
-	for i, c := range s.conditions {
-		columns[i] = c.column
-	}
-	return columns
-}
-
 // alternatives reads comparisons of one column, joined by OR.
 func (a *analysis) alternatives(s *scan, e pgtext.Tokens) *condition {
 	var all *condition
 	for _, part := range split(e, "or") {
 		switch c := a.comparison(s, bare(part)); {
-		case c == nil, all != nil && c.column != all.column:
+		case c == nil, all != nil && (c.column != all.column || c.folded != all.folded):
 			return nil
 		case all == nil:
 			all = c
@@ -87,6 +51,9 @@ func (a *analysis) comparison(s *scan, e pgtext.Tokens) *condition {
 				if operands, ok := a.operands(c, sides[1-i]); ok {
 					return &condition{column: c.Name, kind: c.kind(), operands: operands}
 				}
+			}
+			if c := a.lowerCased(s, sides[i], sides[1-i]); c != nil {
+				return c
 			}
 		}
 		return nil
@@ -111,6 +78,34 @@ func (a *analysis) comparison(s *scan, e pgtext.Tokens) *condition {
 	return nil
 }
 
+// lowerCased reads `lower(column) = other`.
+func (a *analysis) lowerCased(s *scan, call, other pgtext.Tokens) *condition {
+	call = bare(call)
+	if !call.At(0).Is("lower") || !call.At(1).Is("(") || closing(call, 1) != len(call)-1 || a.words.ownCalls["lower"] {
+		return nil
+	}
+	c := a.comparable(s, call[1:])
+	if c.kind() != pgshape.Text || c.Enum {
+		return nil
+	}
+	operands, ok := a.operands(c, other)
+	if !ok {
+		return nil
+	}
+	return &condition{column: c.Name, kind: pgshape.Text, folded: true, operands: operands}
+}
+
+// form returns how the column's values are made comparable.
+func (c *condition) form() pgshape.Form {
+	switch {
+	case c.folded:
+		return pgshape.Folded
+	case c.kind.Spelled():
+		return pgshape.AsText
+	}
+	return c.kind.Form()
+}
+
 // nullTest reads the subject of IS NULL. A row of NULLs passes that test too, so
 // the column's type must be known not to be a row.
 func nullTest(s *scan, e pgtext.Tokens) *condition {
@@ -122,7 +117,7 @@ func nullTest(s *scan, e pgtext.Tokens) *condition {
 	return &condition{column: c.Name, kind: c.kind(), operands: []operand{{}}}
 }
 
-// comparable returns the column of s that e is, if its equal values have equal text.
+// comparable returns the column of s that e is, if Larder can compare its values.
 func (a *analysis) comparable(s *scan, e pgtext.Tokens) *column {
 	e, cast := uncast(e)
 	r, ok := asReference(e)
@@ -176,7 +171,7 @@ func (a *analysis) operand(c *column, e pgtext.Tokens) (operand, bool) {
 	if len(e) == 4 && cast == "" && textFunctions[e[0].Text] && e[0].Kind == pgtext.Word && e[1].Is("(") && e[2].Kind == pgtext.Param {
 		o, ok := a.param(c, e[2], false)
 		o.through = e[0].Text
-		return o, ok && a.params[o.param-1] == pgtype.TextOID
+		return o, ok && a.params[o.param-1] == pgtype.TextOID && !a.words.ownCalls[o.through]
 	}
 	if len(e) != 1 || !c.keeps(cast) {
 		return operand{}, false
@@ -184,7 +179,7 @@ func (a *analysis) operand(c *column, e pgtext.Tokens) (operand, bool) {
 	switch t := e[0]; {
 	case t.Kind == pgtext.Param:
 		return a.param(c, t, false)
-	case t.Kind == pgtext.String && cast != "", t.Kind == pgtext.Number && c.kind() == pgshape.Integer:
+	case t.Kind == pgtext.String && cast != "", t.Kind == pgtext.Number && (c.kind() == pgshape.Integer || c.kind() == pgshape.Numeric):
 		return a.constant(c, t.Text)
 	}
 	return operand{}, false
@@ -196,11 +191,14 @@ func (a *analysis) constant(c *column, text string) (operand, bool) {
 }
 
 // elementTypes gives the element type of each comparable built-in array type.
-var elementTypes = map[uint32]uint32{1005: 21, 1007: 23, 1016: 20, 1009: 25, 1015: 1043, 1000: 16, 2951: 2950, 1182: 1082, 1001: 17}
+var elementTypes = map[uint32]uint32{
+	1005: 21, 1007: 23, 1016: 20, 1009: 25, 1015: 1043, 1000: 16, 2951: 2950, 1182: 1082, 1001: 17,
+	1115: 1114, 1185: 1184, 1231: 1700, 1022: 701,
+}
 
 func (a *analysis) param(c *column, t pgtext.Token, array bool) (operand, bool) {
-	n, err := strconv.Atoi(t.Text)
-	if n -= paramShift; err != nil || n < 1 || n > len(a.params) || a.words.manySubplans {
+	n, ok := a.paramNumber(t)
+	if !ok {
 		return operand{}, false
 	}
 	typ := a.params[n-1]
@@ -210,5 +208,13 @@ func (a *analysis) param(c *column, t pgtext.Token, array bool) (operand, bool) 
 		}
 		typ = elementTypes[typ]
 	}
-	return operand{param: n, array: array}, typ == c.Type || pgshape.KindOf(typ) == c.kind()
+	kind := pgshape.KindOf(typ)
+	return operand{param: n, array: array}, typ == c.Type || kind == c.kind() || kind == pgshape.Integer && c.kind() == pgshape.Numeric
+}
+
+// paramNumber returns the number in the query of a parameter in the plan.
+func (a *analysis) paramNumber(t pgtext.Token) (int, bool) {
+	n, err := strconv.Atoi(t.Text)
+	n -= paramShift
+	return n, err == nil && n >= 1 && n <= len(a.params) && !a.words.manySubplans
 }

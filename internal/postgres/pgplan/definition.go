@@ -100,7 +100,7 @@ SELECT json_agg(json_build_object('Kind', kind, 'Name', name, 'OID', oid::int8, 
 const maxDepth = 16
 
 func readWords(ctx context.Context, conn Borrowed, sql string, tree *node) (*words, error) {
-	w := &words{names: set{}, calls: set{}, operators: set{}, planCalls: set{}, types: set{}}
+	w := &words{names: set{}, calls: set{}, operators: set{}, planCalls: set{}, ownCalls: set{}, views: set{}, types: set{}}
 	if err := w.addText(pgtext.Split(sql), false); err != nil {
 		return nil, err
 	}
@@ -163,6 +163,10 @@ func (s set) moveNew(asked set) set {
 func (w *words) addDefinition(d definition) (mustInline bool, err error) {
 	body := pgtext.Split(d.Body)
 	w.defined = w.defined || d.OID >= firstUserOID && (d.Kind == "view" || d.Kind == "function")
+	w.views[d.Name] = w.views[d.Name] || d.Kind == "view"
+	if d.Kind != "view" && d.Kind != "secured" && countClockReads(body) > 0 {
+		w.unforeseeable = true
+	}
 	switch d.Kind {
 	case "loose":
 		w.looseCollation = true

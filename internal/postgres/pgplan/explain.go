@@ -21,14 +21,16 @@ const paramShift = 100
 
 // The plan is never run. These settings give it one form whatever the indexes
 // and statistics: every partition, each condition at its scan, and joins that
-// state their keys. A partial index would hide its condition.
+// state their keys. A partial index would hide its condition. The last three
+// have constants written so that they can be read back.
 const planSettingsSQL = `SELECT pg_catalog.set_config(name, value, true) FROM (VALUES
 	('plan_cache_mode', 'force_generic_plan'), ('enable_partition_pruning', 'off'), ('constraint_exclusion', 'off'),
 	('enable_indexscan', 'off'), ('enable_indexonlyscan', 'off'), ('enable_bitmapscan', 'off'),
 	('enable_tidscan', 'off'), ('enable_seqscan', 'on'), ('enable_sort', 'on'),
 	('enable_nestloop', 'off'), ('enable_mergejoin', 'off'), ('enable_hashjoin', 'on'),
 	('enable_partitionwise_join', 'off'), ('enable_partitionwise_aggregate', 'off'),
-	('max_parallel_workers_per_gather', '0')) settings (name, value)`
+	('max_parallel_workers_per_gather', '0'),
+	('extra_float_digits', '3'), ('DateStyle', 'ISO'), ('IntervalStyle', 'postgres')) settings (name, value)`
 
 // A SQL_ASCII database lets any bytes through, and JSON cannot carry them.
 const errNotUTF8 = unfollowable("its text, or a definition that it uses, is not UTF-8")

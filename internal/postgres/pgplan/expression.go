@@ -59,12 +59,19 @@ func (n *node) conjuncts(keys ...string) []pgtext.Tokens {
 	var all []pgtext.Tokens
 	for _, key := range keys {
 		for _, e := range n.expressions[key] {
-			for _, part := range split(bare(e), "and") {
-				all = append(all, bare(part))
-			}
+			all = append(all, splitAnd(e)...)
 		}
 	}
 	return all
+}
+
+// splitAnd returns the parts of an AND, or else e alone.
+func splitAnd(e pgtext.Tokens) []pgtext.Tokens {
+	parts := split(bare(e), "and")
+	for i, part := range parts {
+		parts[i] = bare(part)
+	}
+	return parts
 }
 
 // uncast splits `x::type` into x and the type's name, without its schema. The
@@ -95,6 +102,13 @@ type reference struct{ alias, column string }
 func asReference(e pgtext.Tokens) (reference, bool) {
 	e = bare(e)
 	return reference{e.At(0).Text, e.At(2).Text}, len(e) == 3 && e[0].IsName() && e[1].Is(".") && e[2].IsName()
+}
+
+// plainReference is asReference without parentheses. Within them a column is a
+// lateral subquery's copy, which an outer join may make NULL.
+func plainReference(e pgtext.Tokens) (reference, bool) {
+	r, ok := asReference(e)
+	return r, ok && len(e) == 3
 }
 
 // references returns everything in e that may name a column.

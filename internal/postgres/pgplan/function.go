@@ -29,12 +29,13 @@ func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, 
 	if d.OID < firstUserOID {
 		return false, w.addBuiltIn(d)
 	}
+	w.ownCalls[d.Name] = true
 	var followed bool
 	switch d.Language {
 	case "c", "internal":
 		followed = d.Volatility == "i" || d.Volatility == "s" && !d.ReturnsSet
 		if d.Volatility == "s" && !steadyLibraries[libraryName(d.Library)] {
-			w.varies = "it calls " + d.Name + ", which may read the clock"
+			w.vary("calls", d.Name+", which may read the clock")
 		}
 	case "plpgsql":
 		followed = d.Volatility == "i" && !touchesTables(body)
@@ -54,7 +55,7 @@ func (w *words) addFunction(d definition, body pgtext.Tokens) (mustInline bool, 
 func (w *words) addBuiltIn(d definition) error {
 	switch {
 	case varyingFunctions[d.Name]:
-		w.varies = "it calls " + d.Name
+		w.vary("calls", d.Name)
 	case sessionFunctions[d.Name]:
 		w.session = "it calls " + d.Name
 	case d.Volatility == "i" || harmlessFunctions[d.Name]:

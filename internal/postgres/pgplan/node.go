@@ -90,6 +90,39 @@ func (n *node) isInput() bool {
 	return n.role() == "Outer" || n.role() == "Inner" || n.role() == "Member" || n.role() == "Subquery"
 }
 
+// input returns the child that has this role, or nil.
+func (n *node) input(role string) *node {
+	if i := slices.IndexFunc(n.children, func(child *node) bool { return child.role() == role }); i >= 0 {
+		return n.children[i]
+	}
+	return nil
+}
+
+// isKept reports whether n is the side of an outer, semi or anti join whose rows that join keeps or picks from.
+func (n *node) isKept() bool {
+	switch n.parent.labels["Join Type"] {
+	case "Left", "Semi", "Anti":
+		return n.role() == "Outer"
+	case "Right", "Right Semi", "Right Anti":
+		return n.role() == "Inner"
+	}
+	return false
+}
+
+// otherSide returns the other input of the join that n is an input of.
+func (n *node) otherSide() *node {
+	if n.role() == "Outer" {
+		return n.parent.input("Inner")
+	}
+	return n.parent.input("Outer")
+}
+
+// alwaysPasses reports whether n's parent is an outer join that gives at least one row for each of n's.
+func (n *node) alwaysPasses() bool {
+	kind := n.parent.labels["Join Type"]
+	return (kind == "Left" || kind == "Right") && n.isKept() && n.parent.expressions["Filter"] == nil
+}
+
 // seesOuterRow reports whether n may be run for each row of another step, with that row's values.
 func (n *node) seesOuterRow() bool {
 	for ; n != nil; n = n.parent {
@@ -148,8 +181,8 @@ func findScans(tree *node) ([]*scan, error) {
 			return nil, unfollowablef("its plan has a step that Larder does not know: %s", n.kind())
 		}
 	}
-	if len(scans) > MaxTables {
-		return nil, unfollowablef("it reads more than %d tables and partitions", MaxTables)
+	if len(scans) > MaxPartitions {
+		return nil, unfollowablef("it reads more than %d tables and partitions", MaxPartitions)
 	}
 	return scans, nil
 }

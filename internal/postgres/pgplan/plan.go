@@ -15,20 +15,23 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
+	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
-// Limits. A query past one of the first two is not stored; past the others, it depends on more.
+// Limits. A query past one of the first three is not stored; past the others, it depends on more.
 const (
 	MaxText       = 128 << 10 // bytes of SQL
-	MaxTables     = 256       // scans, counting each partition
+	MaxTables     = 256       // scans, where all the partitions of a table count as one
+	MaxPartitions = 4096      // scans, counting each partition
 	MaxValues     = 1000      // combinations of values for one scan
-	MaxJoinedRows = 500       // rows that a probe follows
+	MaxJoinedKeys = 500       // distinct values that are followed through a join
+	MaxProbedRows = 5000      // rows of one table that a probe reads
 	MaxReturned   = 200       // rows of a result that are followed one by one
 )
 
@@ -38,7 +41,8 @@ type Plan struct {
 	Unfollowable string
 	// PerSession says how results rest on the role or on a setting, or is empty.
 	PerSession string
-	// Varies says how the query reads the clock or draws random values, or is empty.
+	// Varies says how the query reads the clock or draws random values. It is empty if the
+	// query does neither, or if a probe can tell how long a result holds.
 	Varies string
 	// TimeParams holds the numbers of the parameters whose text may be read as a time, such as "now".
 	TimeParams []int
@@ -55,31 +59,42 @@ type Plan struct {
 	scans    []*scan // the source of a join comes before its target
 	shapes   []pgshape.Shape
 	shadowed []definition
+	clock    *clockUse   // nil unless a probe can tell when the clock changes a result
+	quick    atomic.Bool // the last probe was
 }
 
 // A scan is one reading of a table, or of all the partitions of one.
 type scan struct {
-	node       *node
-	alias      string
-	tables     []*table
-	whole      bool // tables holds every partition of their root
-	renamed    bool // the plan may call its columns by other names
-	readsAll   bool
-	read       set
-	conditions []*condition
-	filtered   bool // it has conditions beyond those
-	returned   *returned
-	position   int // in Plan.scans
+	node     *node
+	alias    string
+	tables   []*table
+	whole    bool // tables holds every partition of their root
+	renamed  bool // the plan may call its columns by other names
+	readsAll bool
+	read     set
 
-	mu     sync.Mutex // protects byMask
-	byMask map[uint64]*TableShapes
+	conjuncts []pgtext.Tokens // what the plan tests each row for
+	uneven    bool            // some partitions test for more
+
+	selection             // what holds for every row that matters
+	either    []selection // if there are any, one of these holds too
+	filtered  bool        // it tests for more than its conditions
+	arms      []*arm      // at least one
+	window    *window     // or nil
+	returned  *returned   // or nil
+
+	filter   fragment // the conjuncts that a probe can test for
+	restated bool     // those are all
+	probes   backoff
+	advice   string
+	position int // in Plan.scans
 }
 
-// A condition holds for every row that matters: its column equals one of the
-// operands, or a value that the join's source has.
+// A condition says that its column equals one of the operands, or a value that the join's source has.
 type condition struct {
 	column   string
 	kind     pgshape.Kind
+	folded   bool // it is the column's lower case that is compared
 	operands []operand
 	join     *join
 }
@@ -168,17 +183,34 @@ func (a *analysis) plan() (*Plan, error) {
 	}
 	for _, s := range a.scans {
 		s.renamed = a.words.calls[s.alias] || a.words.calls[withoutSuffix(s.alias)] || a.words.formerNames && s.tables[0].InHierarchy
-		a.readConditions(s)
+		s.conjuncts = s.node.conjuncts("Filter", "Index Cond")
 	}
 	if err := a.readColumns(); err != nil {
 		return nil, err
 	}
 	a.mergePartitions()
-	p.scans = a.orderByJoins()
-	for i, s := range p.scans {
-		s.position, s.byMask = i, map[uint64]*TableShapes{}
+	if len(a.scans) > MaxTables {
+		return nil, unfollowablef("it reads more than %d tables", MaxTables)
+	}
+	for _, s := range a.scans {
+		a.readConditions(s)
+		a.restateFilter(s)
+	}
+	a.findWindows()
+	for _, s := range a.scans {
 		a.findReturned(s)
-		p.shapes = append(p.shapes, s.shapesFor(s.allConditions()).allShapes()...)
+	}
+	p.scans = a.orderByJoins()
+	p.clock = a.findClockUse()
+	if p.clock != nil {
+		p.Varies = ""
+	}
+	for i, s := range p.scans {
+		s.position = i
+		s.makeArms()
+		for _, arm := range s.arms {
+			p.shapes = append(p.shapes, arm.allShapes(arm.allConditions())...)
+		}
 	}
 	return p, nil
 }

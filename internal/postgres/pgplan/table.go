@@ -16,13 +16,14 @@ type table struct {
 	Schema, Name string
 	Kind         string // relkind
 	Logged       bool
-	Small        bool
+	Pages        int
 	Probeable    bool // a probe may read it, and sees every row
 	InHierarchy  bool // it is a partition, a child or a parent
 	Columns      []column
 	Indexes      []index
 
 	// The partitioned table at its top, or itself.
+	RootOID              uint32
 	RootSchema, RootName string
 	Partitions           int // how many the root has; 0 if there is none
 }
@@ -33,7 +34,7 @@ type column struct {
 	ArrayType     uint32
 	TypeName      string
 	Enum          bool
-	OwnComparison bool   // a user's = operator or cast may be what compares it
+	OwnComparison bool   // a user's operator or cast may be what compares it
 	NamesObjects  bool   // its values show the names of tables, roles or the like, which change with no write
 	Generated     string // the expression
 	Mutable       bool   // the expression uses a user's function or the like, so the same inputs may give another value
@@ -45,7 +46,7 @@ type index struct {
 	Predicate       string
 }
 
-// A user's = between built-in types of one category counts for all of it, and that of strings for enums, which cast to text.
+// A user's comparison between built-in types of one category counts for all of it, and that of strings for enums, which cast to text.
 const tablesSQL = `
 WITH scanned AS (
 	SELECT c.oid, coalesce(pg_partition_root(c.oid), c.oid) AS root FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -54,7 +55,7 @@ roots AS MATERIALIZED (
 	SELECT root, (SELECT count(*) FROM pg_partition_tree(root) WHERE isleaf) AS partitions FROM scanned WHERE root <> oid GROUP BY root)
 SELECT json_agg(json_build_object(
 	'OID', c.oid::int8, 'Schema', n.nspname, 'Name', c.relname, 'Kind', c.relkind, 'Logged', c.relpersistence = 'p',
-	'Small', c.relpages < 128, 'RootSchema', r.relnamespace::regnamespace::text, 'RootName', quote_ident(r.relname),
+	'Pages', c.relpages, 'RootOID', r.oid::int8, 'RootSchema', r.relnamespace::regnamespace::text, 'RootName', quote_ident(r.relname),
 	'Probeable', NOT r.relrowsecurity AND NOT c.relrowsecurity AND has_table_privilege(r.oid, 'SELECT')
 		AND has_schema_privilege(r.relnamespace, 'USAGE'),
 	'InHierarchy', c.relhassubclass OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
@@ -62,11 +63,11 @@ SELECT json_agg(json_build_object(
 	'Columns', (
 		SELECT json_agg(json_build_object(
 			'Name', a.attname, 'Type', b.oid::int8, 'ArrayType', b.typarray::int8, 'TypeName', b.typname, 'Enum', b.typtype = 'e',
-			'OwnComparison', t.typtype IN ('d', 'e') AND EXISTS (SELECT FROM pg_operator WHERE oprname = '=' AND t.oid IN (oprleft, oprright))
+			'OwnComparison', t.typtype IN ('d', 'e') AND EXISTS (SELECT FROM pg_operator WHERE oprname IN ('=', '<', '<=', '>', '>=') AND t.oid IN (oprleft, oprright))
 				OR b.typtype = 'e' AND EXISTS (SELECT FROM pg_cast k JOIN pg_type other ON other.oid IN (castsource, casttarget)
 					WHERE b.oid IN (castsource, casttarget) AND castmethod = 'f' AND other.oid <> b.oid AND other.typcategory IN ('S', 'E'))
 				OR translate(b.typcategory::text, 'E', 'S') IN (SELECT l.typcategory::text FROM pg_operator o, pg_type l, pg_type r
-					WHERE o.oid >= 16384 AND oprname = '=' AND l.oid = oprleft AND r.oid = oprright
+					WHERE o.oid >= 16384 AND oprname IN ('=', '<', '<=', '>', '>=') AND l.oid = oprleft AND r.oid = oprright
 						AND l.oid < 16384 AND r.oid < 16384 AND l.typcategory = r.typcategory),
 			'NamesObjects', EXISTS (WITH RECURSIVE parts(oid) AS (SELECT t.oid UNION
 					SELECT part FROM parts JOIN pg_type whole USING (oid), LATERAL (VALUES (whole.typbasetype), (whole.typelem)
@@ -135,17 +136,23 @@ func (c *column) kind() pgshape.Kind {
 	case c.Enum:
 		return pgshape.Text
 	}
-	if kind := pgshape.KindOf(c.Type); kind.Spelled() {
-		return kind
-	}
-	return pgshape.Incomparable
+	return pgshape.KindOf(c.Type)
+}
+
+// hasKeyWithin reports whether no two rows can be equal in all of columns.
+func (t *table) hasKeyWithin(columns []string) bool {
+	return slices.ContainsFunc(t.Indexes, func(i index) bool { return i.Predicate == "" && i.isUniqueWithin(columns) })
+}
+
+func (i index) isUniqueWithin(columns []string) bool {
+	return i.Unique && !slices.ContainsFunc(i.Columns, func(c string) bool { return !slices.Contains(columns, c) })
 }
 
 // uniqueWithin returns a unique index on some of columns, the primary key first.
 // It guides choices between safe answers: a partial index will do.
 func (t *table) uniqueWithin(columns []string) *index {
 	for i, index := range t.Indexes {
-		if index.Unique && !slices.ContainsFunc(index.Columns, func(c string) bool { return !slices.Contains(columns, c) }) {
+		if index.isUniqueWithin(columns) {
 			return &t.Indexes[i]
 		}
 	}

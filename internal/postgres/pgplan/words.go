@@ -13,12 +13,19 @@ import (
 type words struct {
 	names, calls, operators set
 	planCalls               set // calls that the planner did not replace by their bodies
+	ownCalls                set // calls that may be of a user's function
+	views                   set
 	types                   set // names that stand where a type does
 	tables                  []uint32
 	shadowed                []definition // what a name would mean, but for a namesake
+	texts                   []pgtext.Tokens // the query's, and then those of its definitions
+	limits                  []limit         // in all the texts
+	lastLimit               *limit          // that of the whole query, or nil
 
 	session          string // how the result rests on the session
 	varies           string // what makes it vary
+	unforeseeable    bool   // something does that is no reading of the clock in the plan
+	unreadLimit      bool   // a LIMIT or OFFSET is missing from limits
 	defined          bool   // as Plan.UsesDefinitions
 	callsAsField     bool   // a field of a single value may be a call, as in (price).taxed
 	ownPath          bool   // a function may have a search path of its own
@@ -72,7 +79,7 @@ func (w *words) addNames(tokens pgtext.Tokens, called bool) {
 				w.types[name] = true
 			}
 			if isAgeToToday(tokens, i) {
-				w.varies = "it calls age"
+				w.vary("calls", "age")
 			}
 			w.callsAsField = w.callsAsField || tokens.At(i-1).Is(".") && tokens.At(i-2).Is(")")
 			if tokens.At(i + 1).Is("(") {
@@ -82,7 +89,7 @@ func (w *words) addNames(tokens pgtext.Tokens, called bool) {
 		}
 		if before := tokens.At(i - 1); t.Kind == pgtext.Word && !before.Is(".") && !before.Is("as") {
 			if clockWords[t.Text] {
-				w.varies = "it reads " + t.Text
+				w.vary("reads", t.Text)
 			}
 			if sessionWords[t.Text] {
 				w.session = "it reads " + t.Text
@@ -101,6 +108,8 @@ func truncated(name string) string {
 // parameter may stand for a column of the caller's.
 func (w *words) addText(tokens pgtext.Tokens, inFunction bool) error {
 	w.addNames(tokens, false)
+	w.addLimits(tokens, inFunction)
+	w.texts = append(w.texts, tokens)
 	isFixed := func(t pgtext.Token) bool {
 		return t.Kind == pgtext.Number || t.Kind == pgtext.Param && !inFunction || t.Is("all") || t.Is("unbounded")
 	}

@@ -26,9 +26,6 @@ const (
 	firstPositive = 4
 	digitBits     = 4
 	maxDigits     = 16
-
-	// LeastBuckets is the least limit for Interval.Buckets.
-	LeastBuckets = 17
 )
 
 // spell returns an ordinal's digits, at the top of code, and how many there are.
@@ -57,11 +54,14 @@ func bucket(code uint64, digits int) []byte {
 	return append(binary.BigEndian.AppendUint64(make([]byte, 0, 9), code&^below(digits)), byte(digits))
 }
 
-// bucketsOf yields those that hold an ordinal.
+// widest is the bucket of no digits. It holds every value, and NULL.
+var widest = bucket(0, 0)
+
+// bucketsOf yields those that hold an ordinal, the narrowest first.
 func bucketsOf(ordinal int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		code, digits := spell(ordinal)
-		for ; digits > 0 && yield(bucket(code, digits)); digits-- {
+		for ; digits >= 0 && yield(bucket(code, digits)); digits-- {
 		}
 	}
 }
@@ -80,9 +80,9 @@ func (i Interval) Intersect(other Interval) Interval {
 	return Interval{max(i.Low, other.Low), min(i.High, other.High), i.Null && other.Null}
 }
 
-// Buckets returns at most limit that cover i, and perhaps more than i. nil is that of NULL.
+// Buckets returns at most limit, or else one, that cover i, and perhaps more than i. nil is that of NULL.
 func (i Interval) Buckets(limit int) (buckets [][]byte) {
-	for finest := maxDigits; ; finest-- {
+	for finest := maxDigits; finest > 0 && i != Everything; finest-- {
 		buckets = buckets[:0]
 		if i.Null {
 			buckets = append(buckets, nil)
@@ -92,10 +92,11 @@ func (i Interval) Buckets(limit int) (buckets [][]byte) {
 			high, highDigits := spell(i.High)
 			buckets = appendCover(buckets, low&^below(min(lowDigits, finest)), high|below(min(highDigits, finest)))
 		}
-		if len(buckets) <= limit || finest == 1 {
+		if len(buckets) <= limit {
 			return buckets
 		}
 	}
+	return [][]byte{widest}
 }
 
 func appendCover(buckets [][]byte, low, high uint64) [][]byte {

@@ -66,17 +66,14 @@ func (f Form) Exact() bool { return f == Whole || f == Day }
 // Ref for every change.
 func (f Form) Ordinal(text string) (int64, bool) {
 	n, ok := f.number(text)
-	return f.rounded(n), ok
-}
-
-func (f Form) rounded(n int64) int64 {
 	switch f {
 	case Moment, WallClock:
-		return n >> 10
+		return n >> 10, ok
 	case Approximate:
-		return n >> 28
+		return n >> 28, ok
+	default:
+		return n, ok
 	}
-	return n
 }
 
 // origin is the time whose number is 0. Small numbers have the fewest Refs.
@@ -140,32 +137,4 @@ func parseTime(text string, zoned bool) (t time.Time, ok bool) {
 		t = t.Add(-time.Duration(offset) * time.Second)
 	}
 	return t, err == nil
-}
-
-// BinaryOrdinal is Ordinal for a value in the binary format of a type other than numeric.
-func (f Form) BinaryOrdinal(value []byte) (int64, bool) {
-	var n int64
-	switch len(value) {
-	case 2:
-		n = int64(int16(binary.BigEndian.Uint16(value)))
-	case 4:
-		n = int64(int32(binary.BigEndian.Uint32(value)))
-	case 8:
-		n = int64(binary.BigEndian.Uint64(value))
-	default:
-		return 0, false
-	}
-	const (
-		sinceEpoch = 7305    // days from PostgreSQL's epoch to origin
-		farthest   = 1 << 62 // a time past it is infinite, or as good as
-	)
-	switch f {
-	case Day:
-		return n - sinceEpoch, n != math.MaxInt32 && n != math.MinInt32
-	case Moment, WallClock:
-		return f.rounded(n - sinceEpoch*secondsPerDay*1e6), -farthest < n && n < farthest
-	case Approximate:
-		return f.rounded(floatNumber(math.Float64frombits(uint64(n)))), true
-	}
-	return n, true
 }

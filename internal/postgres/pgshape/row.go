@@ -137,7 +137,10 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 	}
 	if !ordered || values[last] == nil {
 		t.allowance--
-		out.add(group, Detail(values...))
+		if out.add(group, Detail(values...)) && ordered {
+			values[last] = widest
+			out.add(group, Detail(values...))
+		}
 		return
 	}
 	ordinal, known := b.forms[last].Ordinal(string(values[last]))
