@@ -13,11 +13,7 @@ import (
 // argument returns the text of the argument at index i, for a parameter of type typ. nil is NULL.
 func (q *query) argument(types *pgtype.Map, i int, typ uint32) (text []byte, known bool) {
 	if q.bound != nil {
-		format := int16(pgx.TextFormatCode)
-		if formats := q.bound.ParameterFormatCodes; len(formats) > 0 {
-			format = formats[min(i, len(formats)-1)] // one format stands for all
-		}
-		return asText(types, typ, format, q.bound.Parameters[i])
+		return asText(types, typ, formatOf(q.bound.ParameterFormatCodes, i), q.bound.Parameters[i])
 	}
 	switch arg := q.args[i].(type) {
 	case string:
@@ -51,6 +47,14 @@ func (q *query) argumentCount() int {
 		return len(q.bound.Parameters)
 	}
 	return len(q.args)
+}
+
+// formatOf reads a Bind's list of formats, in which one stands for all, and none for text.
+func formatOf(formats []int16, i int) int16 {
+	if len(formats) == 0 {
+		return pgx.TextFormatCode
+	}
+	return formats[min(i, len(formats)-1)]
 }
 
 func asText(types *pgtype.Map, typ uint32, format int16, value []byte) (text []byte, known bool) {

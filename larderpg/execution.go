@@ -50,12 +50,11 @@ func (e *execution) Argument(n int) ([]byte, bool) {
 }
 
 // whyVaries says why the result may change with no write, or returns "".
-func (e *execution) whyVaries() string {
-	plan := e.reading.plan
-	if plan.Varies != "" {
-		return plan.Varies
+func (e *execution) whyVaries(resolved *pgplan.Resolution) string {
+	if resolved.Varies != "" {
+		return resolved.Varies
 	}
-	for _, n := range plan.TimeParams {
+	for _, n := range e.reading.plan.TimeParams {
 		if text, known := e.Argument(n); !known || pgplan.HasRelativeTime(string(text)) {
 			return "its argument $" + strconv.Itoa(n) + " may be a time such as 'now'"
 		}
@@ -65,23 +64,21 @@ func (e *execution) whyVaries() string {
 
 func (e *execution) CanProbe() bool { return e.reading.sentAt == 0 }
 
+func (e *execution) SeesResult() bool { return e.reading.mayTap }
+
 // maxPreparedProbes bounds those of one connection.
 const maxPreparedProbes = 128
 
-func (e *execution) Probe(sql string, args [][]byte) (pgplan.Rows, bool) {
-	s := e.session
-	name, toPrepare := s.probes[sql], ""
+func (e *execution) Probe(probe pgplan.Probe) (pgplan.Rows, bool) {
+	s, sql := e.session, probe.SQL
+	name, isNew := s.probes[sql], false
 	// Only this mode says that prepared statements work, which behind a pooler they may not.
 	if name == "" && s.mode == pgx.QueryExecModeCacheStatement && s.probeCount < maxPreparedProbes {
 		s.probeCount++
-		name, toPrepare = "larder_"+pgshape.Detail([]byte(sql), []byte(strconv.Itoa(s.probeCount))), sql
+		name, isNew = "larder_"+pgshape.Detail([]byte(sql), []byte(strconv.Itoa(s.probeCount))), true
 		s.probes[sql] = name
 	}
-	if name == "" {
-		rows, err := s.borrow(e.ctx).Query(e.ctx, sql, args...)
-		return rows, err == nil
-	}
-	rows, err := s.borrow(e.ctx).QueryPrepared(e.ctx, name, toPrepare, args...)
+	rows, err := s.borrow(e.ctx).Probe(e.ctx, probe, name, isNew)
 	if err != nil {
 		delete(s.probes, sql) // DISCARD ALL or a new schema may have spoiled it
 	}

@@ -39,6 +39,7 @@ type reading struct {
 	pathGroups []string // of its session
 	keys       []string // under PerKey
 
+	mayTap                    bool         // it is the only query that the connection is about to send
 	wantsRows, wantsArguments bool         // from the tap
 	loaderReturned            *atomic.Bool // see refuseIfAwaited
 
@@ -51,8 +52,10 @@ type reading struct {
 // A resolution is what a query's result rests on.
 type resolution struct {
 	dependencies  []pgplan.Dependency
-	varies        string // why it may change with no write, or ""
-	lacksArgument bool   // it is wider than it would be if all arguments were known
+	resolved      *pgplan.Resolution  // which can narrow them
+	shadowed      []pgplan.Dependency // those of them that it does not know of
+	varies        string              // why it may change with no write, or ""
+	lacksArgument bool                // it is wider than it would be if all arguments were known
 }
 
 // follow resolves the reading. If mayTap, it is the only query that the connection is about to send.
@@ -61,12 +64,13 @@ func (r *reading) follow(ctx context.Context, s *session, mayTap bool) {
 		r.refuse(private(reasonNoTap))
 		return
 	}
+	r.mayTap = mayTap
 	if err := r.resolve(ctx, s); err != nil {
 		r.refuse(err)
 		return
 	}
 	r.wantsArguments = mayTap && r.found.lacksArgument
-	r.wantsRows = mayTap && slices.ContainsFunc(r.found.dependencies, pgplan.Dependency.CanNarrow)
+	r.wantsRows = r.found.resolved.CanNarrow()
 	if !r.wantsArguments && !r.wantsRows {
 		r.settle(r.found, nil)
 		return
@@ -183,21 +187,21 @@ func (r *reading) requireReplayed(ctx context.Context, s *session, needed clock.
 
 func (r *reading) findDependencies(ctx context.Context, s *session, id *identity) (resolution, error) {
 	e := &execution{ctx: ctx, reading: r, session: s}
-	dependencies, err := r.plan.Resolve(e, r.keys, r.load.Room()-spareDependencies)
+	resolved, err := r.plan.Resolve(e, r.keys, r.load.Room()-spareDependencies)
 	if err != nil {
 		return resolution{}, err
 	}
 	// A pooler shares prepared statements between its clients, so their age is not known.
 	shared := id.pooled && s.mode == pgx.QueryExecModeCacheStatement
+	var shadowed []pgplan.Dependency
 	if r.plan.Shadows() && (shared || s.tap.preparedBefore(r.query.sql, r.tracer.currentGeneration().since)) {
-		shadowed, err := r.plan.ResolveShadowed(e)
+		shadowed, err = r.plan.ResolveShadowed(e)
 		if err != nil {
 			return resolution{}, err
 		}
-		dependencies = append(dependencies, shadowed...)
 	}
-	varies := e.whyVaries()
-	return resolution{dependencies, varies, e.lacksArgument}, nil
+	varies := e.whyVaries(resolved)
+	return resolution{slices.Concat(resolved.Dependencies, shadowed), resolved, shadowed, varies, e.lacksArgument}, nil
 }
 
 // finish is called when the query has ended. failed is nil unless the database failed.
@@ -208,9 +212,9 @@ func (r *reading) finish(ctx context.Context, s *session, tag pgconn.CommandTag,
 		}
 		r.refuse(r.unplanned(reasonWrites))
 	}
-	var rows *pgplan.Rows
+	var rows *tappedResult
 	if r.wantsRows {
-		rows = s.tap.takeRows(tag)
+		rows = s.tap.takeResult(tag, s.conn.TypeMap())
 	}
 	var sent *sentStatement
 	if r.wantsArguments {
@@ -241,17 +245,14 @@ func (r *reading) withArguments(ctx context.Context, s *session, sent *sentState
 }
 
 // settle gives the entry its dependencies, narrowed to the query's rows unless those are nil.
-func (r *reading) settle(found resolution, rows *pgplan.Rows) {
+func (r *reading) settle(found resolution, rows *tappedResult) {
 	// Queries of one loader may run side by side, and must not count on the same room.
 	room := scope.Value(r.load, roomKey{}, func() *sync.Mutex { return new(sync.Mutex) })
 	room.Lock()
 	defer room.Unlock()
 	if rows != nil {
-		var narrowed []pgplan.Dependency
-		for _, d := range found.dependencies {
-			narrowed = append(narrowed, d.Narrow(*rows)...)
-		}
-		if countRefs(narrowed) <= min(pgplan.MaxValues, r.load.Room()-spareDependencies) {
+		narrowed := append(found.resolved.Narrow(rows), found.shadowed...)
+		if countRefs(narrowed) <= r.load.Room()-spareDependencies {
 			found.dependencies = narrowed
 		}
 	}
@@ -300,8 +301,12 @@ func (r *reading) depend(found resolution) {
 	}
 	r.load.RestOn(source)
 	r.load.Depend(refs...)
-	if found.varies != "" { // now() is when the transaction began, which is not before the load did
+	// now() is when the transaction began, which is not before the load did.
+	if found.varies != "" {
 		r.load.ExpireUnlessAsked(r.load.Began().Add(r.tracer.commitLag))
+	}
+	if holds := found.resolved.Holds; holds != pgplan.Forever {
+		r.load.ExpireUnlessAsked(r.load.Began().Add(holds))
 	}
 }
 

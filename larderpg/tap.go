@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/larder-cache/larder/internal/clock"
 	"github.com/larder-cache/larder/internal/postgres/pgplan"
@@ -49,6 +50,9 @@ type tap struct {
 	replaced  preparedStatement            // what had that name
 	keepers   int                          // calls that want lastSent
 	lastSent  *sentStatement
+
+	formats      []int16 // of the last result that was asked for while received was kept
+	formatsKnown bool
 }
 
 type preparedStatement struct {
@@ -115,7 +119,19 @@ func cutMessage(messages []byte) (kind byte, body, rest []byte, ok bool) {
 	return messages[0], messages[headerSize:size], messages[size:], true
 }
 
-func (t *tap) keepReceived() { t.received.Store(new([]byte)) }
+func (t *tap) keepReceived() {
+	t.received.Store(new([]byte))
+	t.formats, t.formatsKnown = nil, false
+}
+
+// takeResult is takeRows with the formats that were asked for.
+func (t *tap) takeResult(tag pgconn.CommandTag, types *pgtype.Map) *tappedResult {
+	rows := t.takeRows(tag)
+	if rows == nil || !t.formatsKnown {
+		return nil
+	}
+	return &tappedResult{*rows, t.formats, types}
+}
 
 // takeRows returns the rows since keepReceived, or nil unless it is sure to have them all.
 func (t *tap) takeRows(tag pgconn.CommandTag) *pgplan.Rows {
@@ -155,6 +171,11 @@ func (t *tap) Write(p []byte) (int, error) {
 }
 
 func (t *tap) noteSent(kind byte, body []byte) {
+	if (kind == 'B' || kind == 'Q') && t.received.Load() != nil {
+		var bound pgproto3.Bind
+		t.formatsKnown = kind == 'Q' || bound.Decode(body) == nil
+		t.formats = bound.ResultFormatCodes
+	}
 	first, rest, _ := bytes.Cut(body, []byte{0})
 	switch {
 	case kind == 'P' && (len(first) > 0 || t.keepers > 0): // Parse

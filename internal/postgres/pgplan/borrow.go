@@ -38,13 +38,41 @@ func (b Borrowed) Query(ctx context.Context, sql string, args ...[]byte) (Rows, 
 	return got.rows, err
 }
 
-// QueryPrepared runs the statement of this name. Unless sql is empty, it prepares it first.
-func (b Borrowed) QueryPrepared(ctx context.Context, name, sql string, args ...[]byte) (Rows, error) {
-	got, err := b.exchange(ctx, "", func(p *pgconn.Pipeline) {
-		if sql != "" {
-			p.SendPrepare(name, sql, nil)
+// A Probe is a statement whose arguments and results are text.
+type Probe struct {
+	SQL   string
+	Args  [][]byte
+	Types []uint32 // of the first parameters
+
+	// Harmless says that it has been quick, and takes no lock that the query does not.
+	Harmless bool
+}
+
+// ampleTime is what must be left for a harmless probe to run with no time limit.
+const ampleTime = 250 * time.Millisecond
+
+// Probe runs a probe. Unless name is empty, it runs the statement of that name, and prepares it first if isNew.
+//
+// Setting the limits is a statement too, which costs as much as most probes do. A harmless one goes without.
+func (b Borrowed) Probe(ctx context.Context, probe Probe, name string, isNew bool) (Rows, error) {
+	if probe.Harmless && !isNew && b.conn.TxStatus() == 'I' && time.Until(b.until) >= ampleTime {
+		var result *pgconn.Result
+		if name == "" {
+			result = b.conn.ExecParams(ctx, probe.SQL, probe.Args, probe.Types, nil, nil).Read()
+		} else {
+			result = b.conn.ExecPrepared(ctx, name, probe.Args, nil, nil).Read()
 		}
-		p.SendQueryPrepared(name, args, nil, nil)
+		return result.Rows, result.Err
+	}
+	got, err := b.exchange(ctx, "", func(p *pgconn.Pipeline) {
+		if name == "" {
+			p.SendQueryParams(probe.SQL, probe.Args, probe.Types, nil, nil)
+			return
+		}
+		if isNew {
+			p.SendPrepare(name, probe.SQL, probe.Types)
+		}
+		p.SendQueryPrepared(name, probe.Args, nil, nil)
 	})
 	return got.rows, err
 }

@@ -1,6 +1,8 @@
 package pgplan
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 	"sync/atomic"
 
@@ -13,7 +15,15 @@ import (
 type join struct {
 	source, target *scan
 	from, to       *column
-	overflows      atomic.Int64 // probes in a row that found too many rows
+	step           *node // nil if it is a condition of the target's scan
+
+	probeable bool
+	probes    backoff
+
+	field    int          // of the result that has the source's values, or -1
+	shown    *column      // that the field is a copy of
+	complete bool         // it has them whatever the result is; otherwise only if it has any
+	shy      atomic.Int64 // how many runs are still to probe, since a result had none
 }
 
 // orderByJoins narrows scans by the rows that they are joined with, starting
@@ -27,8 +37,9 @@ func (a *analysis) orderByJoins() []*scan {
 		waiting = slices.DeleteFunc(waiting, func(s *scan) bool { return s == source })
 		ordered = append(ordered, source)
 		for _, j := range joins {
-			if j.source == source && slices.Contains(waiting, j.target) && j.worthFollowing() {
-				j.target.conditions = append(j.target.conditions, &condition{column: j.to.Name, kind: j.to.kind(), join: j})
+			if j.source == source && slices.Contains(waiting, j.target) && a.worthFollowing(j) {
+				j.target.add(&condition{column: j.to.Name, kind: j.to.kind(), join: j})
+				source.joined = append(source.joined, j)
 			}
 		}
 	}
@@ -36,50 +47,56 @@ func (a *analysis) orderByJoins() []*scan {
 }
 
 // narrowness ranks scans by how few rows they are likely to let through.
-func (s *scan) narrowness(joins []*join) int {
+func (s *scan) narrowness(joins []*join) (rank int) {
+	if s.window != nil && s.window.survival != nil {
+		rank = 3 // less than a parameter gives, and more than a constant
+	}
+	byParam := func(c *condition) bool { return c.join != nil || c.takesParam() }
+	_, closed := s.ranged(nil)
 	switch {
 	case s.isUnique():
-		return 4
-	case slices.ContainsFunc(s.conditions, func(c *condition) bool {
-		return c.join != nil || slices.ContainsFunc(c.operands, func(o operand) bool { return o.param > 0 })
-	}):
-		return 3
+		return 8
+	case slices.ContainsFunc(s.conditions, byParam):
+		return 4 + rank
+	case closed || s.either != nil && slices.ContainsFunc(s.either[0].conditions, byParam):
+		return 3 + rank
 	case slices.ContainsFunc(s.conditions, func(c *condition) bool { return c.kind != pgshape.Boolean && !c.allowsNull() }):
-		return 2
+		return 2 + rank
 	case slices.ContainsFunc(joins, func(j *join) bool { return j.source == s && j.leadsToKey() }):
-		return 1
+		return 1 + rank
 	}
-	return 0
-}
-
-func (s *scan) isUnique() bool { return s.tables[0].uniqueWithin(s.compared()) != nil }
-
-func (c *condition) allowsNull() bool {
-	return slices.ContainsFunc(c.operands, func(o operand) bool { return o.param == 0 && o.value == nil })
+	return rank
 }
 
 func (j *join) leadsToKey() bool { return j.target.tables[0].uniqueWithin([]string{j.to.Name}) != nil }
 
-func (j *join) worthFollowing() bool {
+// given returns the source's condition on the join's column, whose values are the join's too, or nil.
+func (j *join) given() *condition {
+	if c := j.source.condition(j.from.Name); c != nil && !c.folded {
+		return c
+	}
+	return nil
+}
+
+// worthFollowing also works out where the join's values can come from.
+func (a *analysis) worthFollowing(j *join) bool {
 	source, target := j.source, j.target
 	if target.isUnique() || target.condition(j.to.Name) != nil || len(target.conditions) == maxConditions {
 		return false
 	}
-	if source.condition(j.from.Name) != nil {
-		return true // its values are known without a probe
+	if j.given() != nil {
+		return true
 	}
-	if len(source.conditions) == 0 && !j.leadsToKey() {
+	selects := source.conditions != nil || source.bounds != nil || source.either != nil || source.window != nil
+	if !selects && !j.leadsToKey() {
 		return false
 	}
-	// A probe must not cost much more than the query, which may have used an index that the probe cannot.
-	return !slices.ContainsFunc(source.tables, func(t *table) bool {
-		indexed := slices.ContainsFunc(t.Indexes, func(i index) bool {
-			return source.condition(i.Columns[0]) != nil && !slices.ContainsFunc(references(pgtext.Split(i.Predicate)), func(r reference) bool {
-				return t.column(r.column) != nil && source.condition(r.column) == nil
-			})
-		})
-		return !t.Probeable || !t.Small && !indexed || t.Partitions > 0 && !source.whole
-	})
+	a.findField(j)
+	j.probeable = source.isReadable() && source.isCheap(source.conditions)
+	if !j.probeable && j.field < 0 && target.advice == "" {
+		target.advice = source.adviseIndex("find which rows of " + target.name() + " are joined")
+	}
+	return j.probeable || j.field >= 0
 }
 
 func (a *analysis) findJoins() []*join {
@@ -87,8 +104,9 @@ func (a *analysis) findJoins() []*join {
 	for n := range a.tree.all() {
 		if n.isJoin() {
 			for _, e := range n.conjuncts("Hash Cond", "Merge Cond", "Join Filter") {
-				for _, j := range a.equated(e) {
-					if dropsUnmatched(n, j) && a.keepsApart(j.source.node, n) {
+				for j, sourceAt := range a.equated(e) {
+					if dropsUnmatched(n, j, sourceAt) && a.keepsApart(j.source.node, n) {
+						j.step = n
 						joins = append(joins, j)
 					}
 				}
@@ -96,11 +114,8 @@ func (a *analysis) findJoins() []*join {
 		}
 	}
 	for _, s := range a.scans { // a condition on the current row of an outer query, or on a subquery's value
-		if s.whole {
-			continue
-		}
-		for _, e := range s.ownConjuncts() {
-			for _, j := range a.equated(e) {
+		for _, e := range s.conjuncts {
+			for j := range a.equated(e) {
 				if j.target == s && a.keepsApart(j.source.node, s.node) && !a.inSharedSubplan(s.node) {
 					joins = append(joins, j)
 				}
@@ -110,38 +125,55 @@ func (a *analysis) findJoins() []*join {
 	return joins
 }
 
-// equated returns the two joins that e would give if it is `x.a = y.b`.
-func (a *analysis) equated(e pgtext.Tokens) []*join {
-	sides := split(e, "=")
-	if len(sides) != 2 {
-		return nil
-	}
-	x, xc, xIsSubquery := a.scanColumn(sides[0])
-	y, yc, yIsSubquery := a.scanColumn(sides[1])
-	if x == nil || y == nil || x == y || xc.kind() != yc.kind() {
-		return nil
-	}
-	var joins []*join
-	if !yIsSubquery {
-		joins = append(joins, &join{source: x, from: xc, target: y, to: yc})
-	}
-	if !xIsSubquery {
-		joins = append(joins, &join{source: y, from: yc, target: x, to: xc})
-	}
-	return joins
-}
-
-// scanColumn returns the scan and the column that e is, itself or as the value of a subquery.
-func (a *analysis) scanColumn(e pgtext.Tokens) (_ *scan, _ *column, isSubquery bool) {
-	if output := a.subqueryOutput(bare(e)); output != nil {
-		e, isSubquery = output, true
-	}
-	for _, s := range a.scans {
-		if c := a.comparable(s, e); c != nil && (!isSubquery || c.kind() != pgshape.Boolean) { // EXISTS is a Boolean
-			return s, c, isSubquery
+// equated yields the two joins that e would give if it is `x.a = y.b`, each with the step that gives its source's rows.
+func (a *analysis) equated(e pgtext.Tokens) iter.Seq2[*join, *node] {
+	return func(yield func(*join, *node) bool) {
+		sides := split(e, "=")
+		if len(sides) != 2 {
+			return
+		}
+		x, y := a.originOf(sides[0]), a.originOf(sides[1])
+		if x.scan == nil || y.scan == nil || x.scan == y.scan || x.column.kind() != y.column.kind() || x.column.kind() == pgshape.Float {
+			return // the text of a float may be rounded
+		}
+		for _, pair := range [][2]origin{{x, y}, {y, x}} {
+			from, to := pair[0], pair[1]
+			if !to.apart && !yield(&join{source: from.scan, from: from.column, target: to.scan, to: to.column, field: -1}, from.at) {
+				return
+			}
 		}
 	}
-	return nil, nil, false
+}
+
+// An origin is the column of a scan that an expression's values come from.
+type origin struct {
+	scan   *scan // nil if there is none
+	column *column
+	at     *node // the step that gives those values to the expression
+	apart  bool  // they come from a subquery that runs by itself, whose other rows may matter elsewhere
+}
+
+// originOf follows e through subqueries and CTEs.
+func (a *analysis) originOf(e pgtext.Tokens) (o origin) {
+	if output := a.subqueryOutput(bare(e)); output != nil {
+		e, o.apart = output, true
+	}
+	isValue := o.apart
+	for range maxDepth {
+		for _, s := range a.scans {
+			if c := a.comparable(s, e); c != nil && (!isValue || c.kind() != pgshape.Boolean) { // EXISTS is a Boolean
+				return origin{s, c, cmp.Or(o.at, s.node), o.apart}
+			}
+		}
+		var reader *node
+		if e, reader = a.lookInside(e); reader == nil {
+			break
+		}
+		if reader.is("CTE Scan") {
+			o.at, o.apart = cmp.Or(o.at, reader), true
+		}
+	}
+	return origin{}
 }
 
 // subqueryOutput returns the one output of the subquery whose value e is: $0
@@ -193,18 +225,18 @@ func (a *analysis) inSharedSubplan(n *node) bool {
 // dropsUnmatched reports whether, at the join n, rows of the target that match
 // no row of the source have no effect. That needs a join that does not keep
 // them, and no step below it at which they could affect other rows, as they do a LIMIT.
-func dropsUnmatched(n *node, j *join) bool {
+func dropsUnmatched(n *node, j *join, source *node) bool {
 	side := j.target.node
 	for ; side.parent != n; side = side.parent {
 		step := side.parent
 		if step == nil || !side.isInput() {
 			return false
 		}
-		if !step.isJoin() && !step.is("Hash", "Sort", "Materialize") && !groupsBy(step, reference{j.target.alias, j.to.Name}) {
+		if !step.isJoin() && !step.is("Hash", "Sort", "Materialize", "Subquery Scan") && !groupsBy(step, reference{j.target.alias, j.to.Name}) {
 			return false
 		}
 	}
-	if !side.isInput() || !j.source.node.within(n) || j.source.node.within(side) {
+	if !side.isInput() || !source.within(n) || source.within(side) {
 		return false
 	}
 	switch n.labels["Join Type"] {

@@ -82,12 +82,12 @@ type scan struct {
 	arms      []*arm      // at least one
 	window    *window     // or nil
 	returned  *returned   // or nil
+	joined    []*join     // those that it is the source of
 
 	filter   fragment // the conjuncts that a probe can test for
 	restated bool     // those are all
 	probes   backoff
-	advice   string
-	position int // in Plan.scans
+	advice   string // a sentence on what would make it narrower, or ""
 }
 
 // A condition says that its column equals one of the operands, or a value that the join's source has.
@@ -205,8 +205,10 @@ func (a *analysis) plan() (*Plan, error) {
 	if p.clock != nil {
 		p.Varies = ""
 	}
-	for i, s := range p.scans {
-		s.position = i
+	for _, s := range p.scans {
+		if w := s.window; w != nil && w.field < 0 && !s.hasProbeableWindow() && s.advice == "" {
+			s.advice = s.adviseIndex("find where a page ends")
+		}
 		s.makeArms()
 		for _, arm := range s.arms {
 			p.shapes = append(p.shapes, arm.allShapes(arm.allConditions())...)

@@ -1,8 +1,11 @@
 package pgplan
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
@@ -15,16 +18,16 @@ type Run interface {
 	Register(shapes []pgshape.Shape) error
 	// CanProbe is false if the query has been sent, since probes must come before it.
 	CanProbe() bool
-	// Probe runs a query with text arguments and results, as the query will be run.
-	Probe(sql string, args [][]byte) (rows Rows, ok bool)
+	// Probe runs a statement as the query will be run.
+	Probe(Probe) (rows Rows, ok bool)
+	// SeesResult reports whether the query's result is likely to be given to Narrow.
+	SeesResult() bool
 }
 
 // A Dependency is a table's shapes with the values compared.
 type Dependency struct {
 	Shapes  *TableShapes
 	Matches []Match // none if no column is compared, or if no row can match
-
-	returned *returned
 }
 
 // A Match is one combination of values.
@@ -33,211 +36,202 @@ type Match struct {
 	Key    int // from 1, the only key of the batch that it matters to; or 0
 }
 
-// A value is one that a condition lets through; nil is NULL.
-type value struct {
-	text []byte
-	key  int
+// A Resolution is what one run depends on.
+type Resolution struct {
+	// Dependencies hold whatever the result is.
+	Dependencies []Dependency
+	// Varies says how the query reads the clock or draws random values, unless Holds is known.
+	Varies string
+	// Holds is how long the clock cannot change the result, from a time after the run began. It may be Forever.
+	Holds time.Duration
+
+	plan      *Plan
+	room      int
+	values    values
+	pages     map[*scan]page
+	windows   map[*scan]pgshape.Interval // as far as a probe has found them
+	ranges    map[armColumn]pgshape.Interval
+	masks     map[*arm]mask // of Dependencies
+	awaited   []*condition  // joins whose values are to come from the result
+	canNarrow bool
 }
 
-// values holds, for each condition of a scan, what it lets through in one run.
-type values struct {
-	known uint64 // a mask of conditions
-	of    [][]value
-	keyed int // the condition whose values belong to keys, or -1
+type armColumn struct {
+	arm    *arm
+	column *column
 }
+
+// The buckets of one range, and of all the combinations that a range is a part of. Fewer cover more.
+const (
+	maxBuckets         = 160
+	maxCombinedBuckets = 512
+)
 
 // Resolve returns what a run depends on, with at most about room matches. Where
 // a condition compares a column with exactly the given keys, each match belongs to one of them.
 //
-// Probes come before the query and after their source's shape is registered. If
-// a probe's answer changes before the query runs, that commit ends the entry, and
+// A probe comes before the query and after the shapes are registered. If
+// its answer changes before the query runs, that commit ends the entry, and
 // does so before any later commit to a row that the probe missed.
-func (p *Plan) Resolve(run Run, keys []string, room int) ([]Dependency, error) {
+func (p *Plan) Resolve(run Run, keys []string, room int) (*Resolution, error) {
 	if err := run.Register(p.shapes); err != nil {
 		return nil, fmt.Errorf("it reads %s: %w", p.tableNames(), err)
 	}
-	dependencies := make([]Dependency, len(p.scans))
-	found := make([]values, len(p.scans))
-	keyLists := map[int]bool{} // the first parameter of each list that equals the keys
-	for i, s := range p.scans {
-		v := values{of: make([][]value, len(s.conditions)), keyed: -1}
-		for k, c := range s.conditions {
-			var known bool
-			if c.join != nil {
-				v.of[k], known = c.join.values(run, &found[c.join.source.position])
-			} else {
-				v.of[k], known = c.values(run, keys)
-				if len(v.of[k]) > 0 && v.of[k][0].key != 0 {
-					keyLists[c.operands[0].param] = true
+	r := &Resolution{
+		Varies: p.Varies, Holds: Forever, plan: p, room: room, values: values{}, pages: map[*scan]page{},
+		windows: map[*scan]pgshape.Interval{}, ranges: map[armColumn]pgshape.Interval{}, masks: map[*arm]mask{},
+	}
+	r.readArguments(run, keys)
+	seesResult := keys == nil && run.SeesResult()
+	r.probe(run, seesResult)
+	for _, s := range p.scans {
+		r.values.passOn(s)
+		for _, a := range s.arms {
+			some := r.values.fit(&a.selection, min(MaxValues, room))
+			if some != a.allConditions() {
+				if err := run.Register(a.allShapes(some)); err != nil {
+					return nil, fmt.Errorf("it reads %s: %w", s.name(), err)
 				}
 			}
-			if known {
-				v.known |= 1 << k
+			d := r.dependency(a, r.values, some, r.window(s), room)
+			r.Dependencies, r.masks[a], room = append(r.Dependencies, d), some, room-len(d.Matches)
+			_, paged := r.pages[s]
+			r.canNarrow = r.canNarrow || seesResult && (r.awaited != nil || d.Shapes.deciding != nil || paged && s.window.field >= 0)
+		}
+	}
+	return r, nil
+}
+
+// readArguments reads all that is needed of them, since the caller may reuse them once the query is sent.
+func (r *Resolution) readArguments(run Run, keys []string) {
+	keyLists := map[int]bool{} // the first parameter of each list that equals the keys
+	for _, s := range r.plan.scans {
+		if s.window != nil && keys == nil {
+			if p, ok := s.window.page(run); ok {
+				r.pages[s] = p
 			}
 		}
-		v.fit(min(MaxValues, room/len(s.tables)))
-		shapes := s.shapesFor(v.known)
-		if v.known != s.allConditions() {
-			if err := run.Register(shapes.allShapes()); err != nil {
-				return nil, fmt.Errorf("it reads %s: %w", shapes.Table, err)
+		r.readOperands(run, &s.selection, keys, keyLists)
+		for _, a := range s.arms {
+			r.readOperands(run, &a.selection, keys, keyLists)
+			for _, b := range a.bounds {
+				r.ranges[armColumn{a, b.column}] = r.rangeOf(a, b.column).Intersect(b.interval(run))
 			}
 		}
-		dependencies[i] = Dependency{Shapes: shapes, Matches: v.matches(s, shapes)}
-		if keys == nil {
-			dependencies[i].returned = s.returned
-		}
-		found[i] = v
-		room -= len(dependencies[i].Matches) * len(s.tables)
 	}
 	if len(keyLists) > 1 { // one of them does so by chance
-		for _, d := range dependencies {
-			for i := range d.Matches {
-				d.Matches[i].Key = 0
+		for _, all := range r.values {
+			for i := range all {
+				all[i].key = 0
 			}
 		}
 	}
-	return dependencies, nil
 }
 
-func (c *condition) values(run Run, keys []string) ([]value, bool) {
-	var all []value
-	fromParams := false
-	for _, o := range c.operands {
-		if o.param == 0 {
-			all = append(all, value{text: o.value})
+func (r *Resolution) readOperands(run Run, s *selection, keys []string, keyLists map[int]bool) {
+	for _, c := range s.conditions {
+		if _, done := r.values[c]; done || c.join != nil {
 			continue
 		}
-		fromParams = true
-		argument, known := run.Argument(o.param)
+		if all, known := c.values(run, keys); known {
+			r.values[c] = all
+		}
+		if isKeyed(r.values[c]) {
+			keyLists[c.operands[0].param] = true
+		}
+	}
+}
+
+// passOn gives values to the joins of s whose sources have a condition on the same column.
+func (v values) passOn(s *scan) {
+	for _, c := range s.conditions {
+		if c.join == nil {
+			continue
+		}
+		given := c.join.given()
+		all, known := v[given]
 		if !known {
-			return nil, false
-		}
-		if argument == nil {
-			continue // nothing equals NULL
-		}
-		if o.through != "" { // the answer depends on the server's locale
-			if !run.CanProbe() {
-				return nil, false
-			}
-			rows, ok := run.Probe("SELECT "+o.through+"($1::text)", [][]byte{argument})
-			if !ok {
-				return nil, false
-			}
-			argument = rows[0][0]
-		}
-		texts := []string{string(argument)}
-		if o.array {
-			if texts, known = parseArray(texts[0]); !known {
-				return nil, false
-			}
-		}
-		for _, text := range texts {
-			canonical, known := c.kind.Canonical(text)
-			if !known {
-				return nil, false
-			}
-			all = append(all, value{text: canonical})
-		}
-	}
-	if fromParams && len(keys) > 0 && len(all) == len(keys) {
-		assignKeys(all, keys)
-	}
-	return all, true
-}
-
-// assignKeys gives each value its key, if they are the same set.
-func assignKeys(all []value, keys []string) {
-	numbers := make(map[string]int, len(keys))
-	for i, key := range keys {
-		numbers[key] = i + 1
-	}
-	assigned := slices.Clone(all)
-	for i, v := range all {
-		if assigned[i].key = numbers[string(v.text)]; assigned[i].key == 0 {
-			return
-		}
-		delete(numbers, string(v.text))
-	}
-	copy(all, assigned)
-}
-
-// fit forgets the conditions with the most values until their combinations are
-// within limit, and finds the one that tells keys apart.
-func (v *values) fit(limit int) {
-	for v.known != 0 {
-		combinations, largest := 1, -1
-		for k, of := range v.of {
-			if v.known&(1<<k) == 0 {
-				continue
-			}
-			combinations = min(combinations*len(of), MaxValues+1)
-			if largest < 0 || len(of) > len(v.of[largest]) {
-				largest = k
-			}
-		}
-		if combinations <= limit {
-			break
-		}
-		v.known &^= 1 << largest
-	}
-	for k, of := range v.of {
-		if v.known&(1<<k) == 0 || len(of) == 0 || of[0].key == 0 {
 			continue
 		}
-		if v.keyed >= 0 { // two lists look like the keys, and only one may be
-			v.keyed = -1
-			return
-		}
-		v.keyed = k
-	}
-}
-
-func (v *values) matches(s *scan, shapes *TableShapes) []Match {
-	compared := shapes.Each[0].Compared
-	for k, of := range v.of {
-		if v.known&(1<<k) != 0 && len(of) == 0 {
-			return nil
-		}
-	}
-	var matches []Match
-	combination := make([][]byte, len(compared))
-	var fill func(position, key int)
-	fill = func(position, key int) {
-		if position == len(compared) {
-			matches = append(matches, Match{pgshape.Detail(combination...), key})
-			return
-		}
-		k := slices.IndexFunc(s.conditions, func(c *condition) bool { return c.column == compared[position] })
-		for _, value := range v.of[k] {
-			combination[position] = value.text
-			if k == v.keyed {
-				key = value.key
+		v[c] = slices.DeleteFunc(slices.Clone(all), func(one value) bool { return one.text == nil })
+		if v.keyed(&c.join.source.selection) != given {
+			for i := range v[c] {
+				v[c][i].key = 0
 			}
-			fill(position+1, key)
 		}
 	}
-	if len(compared) > 0 {
-		fill(0, 0)
-	}
-	return matches
 }
 
-// CanNarrow reports whether the query's result could make d narrower.
-func (d Dependency) CanNarrow() bool { return d.returned != nil }
+func (r *Resolution) rangeOf(a *arm, c *column) pgshape.Interval {
+	if i, ok := r.ranges[armColumn{a, c}]; ok {
+		return i
+	}
+	return pgshape.Everything
+}
 
-// Narrow returns what may replace d once the query has returned rows, as they
-// came from the server.
-func (d Dependency) Narrow(rows [][][]byte) []Dependency {
-	if d.returned == nil || len(rows) > MaxReturned {
-		return []Dependency{d}
+func (r *Resolution) window(s *scan) pgshape.Interval {
+	if i, ok := r.windows[s]; ok {
+		return i
 	}
-	details, ok := d.returned.details(rows)
-	if !ok {
-		return []Dependency{d}
+	return pgshape.Everything
+}
+
+// dependency returns that of an arm which is narrowed by some of its conditions, and by its window or a range.
+func (r *Resolution) dependency(a *arm, v values, some mask, window pgshape.Interval, room int) Dependency {
+	windowed, ranged := a.orderings(some)
+	ordered := cmp.Or(ranged, windowed)
+	if windowed != nil && window != pgshape.Everything {
+		ordered = windowed
 	}
-	matches := make([]Match, len(details))
-	for i, detail := range details {
-		matches[i].Detail = detail
+	var buckets [][]byte
+	if ordered != nil {
+		interval := r.rangeOf(a, ordered)
+		if ordered == windowed {
+			interval = interval.Intersect(window)
+		}
+		buckets = interval.Buckets(min(maxBuckets, min(room, maxCombinedBuckets)/max(1, v.combinations(&a.selection, some))))
 	}
-	return []Dependency{{Shapes: d.Shapes.deciding, Matches: d.Matches}, {Shapes: d.Shapes.rows, Matches: matches}}
+	shapes := a.shapesFor(variant{some, ordered})
+	return Dependency{shapes, v.matches(&a.selection, shapes.Each[0], buckets)}
+}
+
+// CanNarrow reports whether the query's result could make the dependencies narrower.
+func (r *Resolution) CanNarrow() bool { return r.canNarrow }
+
+// Narrow returns what may replace the Dependencies once the query has given its result.
+// It uses only shapes that were registered before the query.
+func (r *Resolution) Narrow(result Result) (narrowed []Dependency) {
+	v, room := maps.Clone(r.values), r.room
+	for _, c := range r.awaited {
+		if all, known := c.join.inResult(result); known {
+			v[c] = all
+		}
+	}
+	for _, s := range r.plan.scans {
+		v.passOn(s)
+		window := r.window(s)
+		if p, ok := r.pages[s]; ok {
+			window = window.Intersect(s.window.inResult(p, result))
+		}
+		var returned Dependency
+		known := false
+		if s.returned != nil {
+			returned.Matches, known = s.returned.matches(result)
+		}
+		for _, a := range s.arms {
+			some := r.masks[a]
+			if all := a.allConditions(); v.fit(&a.selection, min(MaxValues, room)) == all {
+				some = all
+			}
+			d := r.dependency(a, v, some, window, room)
+			if known && d.Shapes.deciding != nil {
+				d.Shapes, returned.Shapes = d.Shapes.deciding, d.Shapes.rows
+			}
+			narrowed, room = append(narrowed, d), room-len(d.Matches)
+		}
+		if returned.Shapes != nil {
+			narrowed, room = append(narrowed, returned), room-len(returned.Matches)
+		}
+	}
+	return narrowed
 }

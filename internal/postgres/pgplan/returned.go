@@ -1,15 +1,9 @@
 package pgplan
 
 import (
-	"encoding/binary"
 	"slices"
-	"strconv"
-
-	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
-	"github.com/larder-cache/larder/internal/postgres/pgtext"
 )
 
 // returned describes a scan whose key is in the query's result. Columns that
@@ -23,7 +17,7 @@ type returned struct {
 }
 
 func (a *analysis) findReturned(s *scan) {
-	if s.readsAll || s.isUnique() || s.alias == "" {
+	if s.readsAll || s.isUnique() {
 		return
 	}
 	path, limited := pathToResult(s.node)
@@ -31,21 +25,13 @@ func (a *analysis) findReturned(s *scan) {
 		return
 	}
 	r := &returned{deciding: set{}}
-	output := a.tree.expressions["Output"]
-	for i, e := range output[:min(len(output), len(a.results))] { // the rest is what the query only sorts by
-		if len(e) == 1 && e[0].IsName() && len(a.scans) == 1 && len(path) == len(slices.Collect(a.tree.all())) {
-			e = pgtext.Tokens{{Kind: pgtext.Quoted, Text: s.alias}, {Kind: pgtext.Mark, Text: "."}, e[0]}
-		}
-		// In parentheses it is a lateral subquery's copy, which an outer join may make NULL.
-		if _, plain := asReference(e); !plain || e[0].Is("(") || r.key != nil {
+	for i := range a.results {
+		o := a.originOfField(i)
+		if k := o.column.kind(); o.scan != s || r.key != nil || k != pgshape.Integer && k != pgshape.UUID && k != pgshape.Text {
 			continue
 		}
-		c := a.comparable(s, e)
-		if c == nil || c.Type != a.results[i].DataTypeOID { // an output's implicit cast is not shown
-			continue
-		}
-		if k := c.kind(); (k == pgshape.Integer || k == pgshape.UUID || k == pgshape.Text) && s.tables[0].uniqueWithin([]string{c.Name}) != nil {
-			r.key, r.field = c, i
+		if s.tables[0].uniqueWithin([]string{o.column.Name}) != nil {
+			r.key, r.field = o.column, i
 		}
 	}
 	if r.key == nil || !a.keepsApart(s.node, a.tree) {
@@ -71,7 +57,7 @@ func (a *analysis) findReturned(s *scan) {
 	}
 	for column := range s.read {
 		if !r.deciding[column] && column != r.key.Name {
-			r.rows = s.newShapes([]string{r.key.Name}, s.read, "in the rows returned")
+			r.rows = s.newShapes(pgshape.Shape{Compared: []string{r.key.Name}}, s.read, "in the rows returned")
 			s.returned = r
 			return
 		}
@@ -91,42 +77,17 @@ func pathToResult(n *node) (path []*node, limited bool) {
 	return path, limited
 }
 
-// details returns the Details of the keys in rows. A field may be in text or in
-// binary form; where it could be either, both readings count.
-func (r *returned) details(rows [][][]byte) (details []string, ok bool) {
-	for _, row := range rows {
-		if r.field >= len(row) {
+// matches returns those of the keys in a result.
+func (r *returned) matches(result Result) (matches []Match, ok bool) {
+	if result.Len() > MaxReturned {
+		return nil, false
+	}
+	for row := range result.Len() {
+		key, ok := canonicalField(result, row, r.field, r.key)
+		if !ok {
 			return nil, false
 		}
-		field := row[r.field]
-		if field == nil {
-			details = append(details, pgshape.Detail(nil))
-			continue
-		}
-		before := len(details)
-		if value, ok := r.key.kind().Canonical(string(field)); ok {
-			details = append(details, pgshape.Detail(value))
-		}
-		if text, ok := fromBinary(r.key.Type, field); ok {
-			details = append(details, pgshape.Detail([]byte(text)))
-		}
-		if len(details) == before {
-			return nil, false
-		}
+		matches = append(matches, Match{Detail: pgshape.Detail(key)})
 	}
-	return details, true
-}
-
-func fromBinary(typ uint32, field []byte) (string, bool) {
-	switch {
-	case typ == pgtype.Int2OID && len(field) == 2:
-		return strconv.Itoa(int(int16(binary.BigEndian.Uint16(field)))), true
-	case typ == pgtype.Int4OID && len(field) == 4:
-		return strconv.Itoa(int(int32(binary.BigEndian.Uint32(field)))), true
-	case typ == pgtype.Int8OID && len(field) == 8:
-		return strconv.FormatInt(int64(binary.BigEndian.Uint64(field)), 10), true
-	case typ == pgtype.UUIDOID && len(field) == 16:
-		return uuid.UUID(field).String(), true
-	}
-	return "", false
+	return matches, true
 }

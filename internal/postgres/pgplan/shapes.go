@@ -1,6 +1,7 @@
 package pgplan
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 // A TableShapes says which columns of a table are compared, and which are read.
 type TableShapes struct {
-	Each  []pgshape.Shape // one for each partition
+	Each  []pgshape.Shape // one; that of a partitioned table covers its partitions
 	Table string
 	Use   insight.Use // for the status page
 
@@ -20,54 +21,101 @@ type TableShapes struct {
 	deciding, rows *TableShapes
 }
 
-func (w *TableShapes) allShapes() []pgshape.Shape {
-	if w.deciding == nil {
-		return w.Each
-	}
-	return slices.Concat(w.Each, w.deciding.Each, w.rows.Each)
+// A variant says which of an arm's conditions narrow it, and which column's range does, if any.
+type variant struct {
+	conditions mask
+	ordered    *column
 }
 
-func (s *scan) allConditions() uint64 { return 1<<len(s.conditions) - 1 }
-
-// shapesFor returns the TableShapes in which only the conditions in mask narrow s.
-func (s *scan) shapesFor(mask uint64) *TableShapes {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if w := s.byMask[mask]; w != nil {
-		return w
+// orderings returns the columns whose range may narrow the arm, beside some of its conditions:
+// that of its window, and that of its bounds. A shape has one such column, so a run picks.
+func (a *arm) orderings(some mask) (windowed, ranged *column) {
+	compared := a.compared(some)
+	if a.scan.tables[0].uniqueWithin(compared) != nil {
+		return nil, nil
 	}
-	var compared []string
-	for i, c := range s.conditions {
-		if mask&(1<<i) != 0 {
-			compared = append(compared, c.column)
+	ranged, closed := a.ranged(compared)
+	if w := a.scan.window; w != nil && !slices.Contains(compared, w.key.Name) && (!closed || ranged == w.key) {
+		windowed = w.key
+	}
+	return windowed, ranged
+}
+
+// allShapes returns every shape that a run may use in which some of the conditions narrow the arm.
+func (a *arm) allShapes(some mask) (shapes []pgshape.Shape) {
+	windowed, ranged := a.orderings(some)
+	for _, ordered := range slices.Compact([]*column{cmp.Or(windowed, ranged), cmp.Or(ranged, windowed)}) {
+		w := a.shapesFor(variant{some, ordered})
+		shapes = append(shapes, w.Each...)
+		if w.deciding != nil {
+			shapes = slices.Concat(shapes, w.deciding.Each, w.rows.Each)
 		}
 	}
-	w := s.newShapes(compared, s.read, "")
-	if s.returned != nil {
-		w.deciding, w.rows = s.newShapes(compared, s.returned.deciding, ""), s.returned.rows
+	return shapes
+}
+
+func (a *arm) shapesFor(v variant) *TableShapes {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if w := a.byVariant[v]; w != nil {
+		return w
 	}
-	s.byMask[mask] = w
+	s, shape := a.scan, pgshape.Shape{Forms: map[string]pgshape.Form{}}
+	for i, c := range a.conditions {
+		if !v.conditions.has(i) {
+			continue
+		}
+		shape.Compared = append(shape.Compared, c.column)
+		if c.form() != pgshape.AsText {
+			shape.Forms[c.column] = c.form()
+		}
+	}
+	if v.ordered != nil {
+		shape.Ordered, shape.Forms[v.ordered.Name] = v.ordered.Name, v.ordered.kind().Form()
+	}
+	w := s.newShapes(shape, s.read, "")
+	if s.returned != nil && s.tables[0].uniqueWithin(a.compared(v.conditions)) == nil {
+		w.deciding, w.rows = s.newShapes(shape, s.returned.deciding, ""), s.returned.rows
+	}
+	if a.byVariant == nil {
+		a.byVariant = map[variant]*TableShapes{}
+	}
+	a.byVariant[v] = w
 	return w
 }
 
-func (s *scan) newShapes(compared []string, read set, note string) *TableShapes {
-	w := &TableShapes{Table: s.name()}
-	for _, t := range s.tables {
-		w.Each = append(w.Each, pgshape.New(t.OID, compared, slices.Collect(maps.Keys(read)), s.readsAll))
+// newShapes completes a shape that says how rows are selected.
+func (s *scan) newShapes(shape pgshape.Shape, read set, note string) *TableShapes {
+	shape.Table, shape.Read, shape.ReadsAll = s.tables[0].OID, slices.Collect(maps.Keys(read)), s.readsAll
+	if s.whole {
+		shape.Table = s.tables[0].RootOID
+		for _, t := range s.tables {
+			shape.Parts = append(shape.Parts, t.OID)
+		}
 	}
-	shape := w.Each[0]
-	w.Use.Group, w.Use.Table, w.Use.OID = shape.Group(), w.Table, shape.Table
-	if !shape.ReadsAll {
-		w.Use.Columns = append([]string{}, slices.Concat(shape.Selecting(), shape.Read)...)
+	shape = shape.Complete()
+	w := &TableShapes{Each: []pgshape.Shape{shape}, Table: s.name()}
+	w.Use = insight.Use{Group: shape.Group(), Table: w.Table, OID: shape.Table, Text: w.Table, Advice: s.advice}
+	var tests []string
+	for _, column := range shape.Compared {
+		if shape.Forms[column] == pgshape.Folded {
+			column = "lower(" + column + ")"
+		}
+		tests = append(tests, column+" = ?")
 	}
-	w.Use.Text = w.Table
-	w.Use.Wide = len(compared) == 0
+	if shape.Ordered != "" {
+		tests = append(tests, shape.Ordered+" in a range")
+	}
+	w.Use.Wide = tests == nil
 	if !w.Use.Wide {
-		w.Use.Text += "(" + strings.Join(shape.Compared, " = ?, ") + " = ?)"
+		w.Use.Text += "(" + strings.Join(tests, ", ") + ")"
 	}
 	if shape.ReadsAll {
 		w.Use.Text += " reading every column"
-	} else if len(shape.Read) > 0 {
+	} else {
+		w.Use.Columns = append([]string{}, slices.Concat(shape.Selecting(), shape.Read)...)
+	}
+	if len(shape.Read) > 0 {
 		w.Use.Text += " reading " + strings.Join(shape.Read, ", ")
 	}
 	w.Use.Text = strings.TrimSpace(w.Use.Text + " " + note)
@@ -96,7 +144,7 @@ func (p *Plan) ResolveShadowed(run Run) ([]Dependency, error) {
 			return nil, fmt.Errorf("its prepared statement may still use another %s, further along the search_path; a new connection's will not", d.Name)
 		}
 		s := &scan{tables: []*table{{OID: d.OID, Schema: "public", Name: d.Name}}, readsAll: true}
-		shapes := s.newShapes(nil, nil, "further along the search_path")
+		shapes := s.newShapes(pgshape.Shape{}, nil, "further along the search_path")
 		if err := run.Register(shapes.Each); err != nil {
 			return nil, fmt.Errorf("its prepared statement may still read another %s, further along the search_path: %w", d.Name, err)
 		}

@@ -26,7 +26,7 @@ type window struct {
 	// survival tests whether a row of the scan is sure to reach the sort. It is nil if a
 	// probe cannot tell, and empty if every row is.
 	survival *fragment
-	slack    atomic.Int64 // how often a probe's rows have had to be multiplied, to have enough that survive
+	slack    atomic.Int64 // how often a probe's rows have had to be doubled, to have enough that survive
 }
 
 func (a *analysis) findWindows() {

@@ -17,7 +17,7 @@ type words struct {
 	views                   set
 	types                   set // names that stand where a type does
 	tables                  []uint32
-	shadowed                []definition // what a name would mean, but for a namesake
+	shadowed                []definition    // what a name would mean, but for a namesake
 	texts                   []pgtext.Tokens // the query's, and then those of its definitions
 	limits                  []limit         // in all the texts
 	lastLimit               *limit          // that of the whole query, or nil
