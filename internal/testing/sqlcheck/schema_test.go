@@ -3,13 +3,14 @@ package sqlcheck
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 )
 
 // Every table, view and subquery has the same columns, so any can stand for
-// another. Values come from small sets, so that conditions and joins often match.
+// another; tables have a few more. Values come from small sets, so that conditions and joins often match.
 const (
-	columns   = "id, a, b, s, f, n"
+	columns   = "id, a, b, s, f, n, r, day, wall, at"
 	tables    = 4 // views and functions read only the first two, so the others' columns can change
 	ids       = 10
 	childBase = 100 // of the ids in a table that inherits
@@ -19,6 +20,7 @@ type generator struct {
 	*rand.Rand
 	partitioned, inherited []string
 	onKey                  []string
+	swappable              []string // their a and b have one type
 	detached               map[string]bool
 
 	args    []any // of the query being made
@@ -42,8 +44,12 @@ func (g *generator) schema() string {
 	for i := range tables {
 		t := fmt.Sprint("t", i)
 		key := pick(g, "PRIMARY KEY", "PRIMARY KEY", "PRIMARY KEY", "")
-		fmt.Fprintf(&sql, "CREATE TABLE %s (id %s %s, a %s, b int, s %s, f bool, n numeric)", t,
-			pick(g, "int", "bigint"), key, pick(g, "int", "int", "smallint"), pick(g, "text", "varchar(9)"))
+		typeOfA := pick(g, "int", "int", "smallint")
+		if typeOfA == "int" {
+			g.swappable = append(g.swappable, t)
+		}
+		fmt.Fprintf(&sql, "CREATE TABLE %s (id %s %s, a %s, b int, s %s, f bool, n numeric, r float8, day date, wall timestamp, at timestamptz)", t,
+			pick(g, "int", "bigint"), key, typeOfA, pick(g, "text", "varchar(9)"))
 		switch g.IntN(6) {
 		case 0, 1:
 			g.partitioned = append(g.partitioned, t)
@@ -59,7 +65,23 @@ func (g *generator) schema() string {
 		}
 		fmt.Fprintf(&sql, ";\n%s;\n%s;\n", g.index(t), g.fill(t))
 	}
-	return sql.String() + g.view("v0") + ";\n" + g.view("v1") + ";\n" + g.function()
+	return sql.String() + g.view("v0") + ";\n" + g.view("v1") + ";\n" + g.function() + ";\n" + g.people()
+}
+
+// people is a table with a generated column, and in some schemas a column whose type has its own =.
+func (g *generator) people() string {
+	sql := g.taxed() + `; CREATE DOMAIN email AS text;
+		CREATE TABLE people (id int PRIMARY KEY, address email, net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED);
+		INSERT INTO people SELECT i, 'y', i FROM generate_series(0, 9) i`
+	if g.chance(25) {
+		sql += `; CREATE FUNCTION same(email, text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';
+			CREATE OPERATOR = (function = same, leftarg = email, rightarg = text)`
+	}
+	return sql
+}
+
+func (g *generator) taxed() string {
+	return fmt.Sprintf("CREATE OR REPLACE FUNCTION taxed(int) RETURNS int IMMUTABLE RETURN $1 * %d", g.IntN(100))
 }
 
 func (g *generator) index(table string) string {
@@ -90,8 +112,8 @@ func (g *generator) literal(column string) string {
 		return pick(g, "'x'", "'y'", "'X'", "''", `'a,"b'`)
 	case "f":
 		return pick(g, "true", "false")
-	case "n":
-		return pick(g, "1", "1.0", "1.00", "2")
+	case "n", "r", "day", "wall", "at":
+		return "'" + pick(g, orderedValues[column]...) + "'"
 	}
 	return fmt.Sprint(g.IntN(5))
 }
@@ -104,8 +126,11 @@ func (g *generator) insert(table string) string {
 			id, into = childBase+id%4, table+"_child"
 		}
 	}
-	return fmt.Sprintf("INSERT INTO %s (%s) SELECT %d, %s::int, %s::int, %s, %s::bool, %s::numeric WHERE NOT EXISTS (SELECT FROM %s WHERE id = %[3]d)",
-		into, columns, id, g.literal("a"), g.literal("b"), g.literal("s"), g.literal("f"), g.literal("n"), table)
+	var values []string
+	for _, column := range strings.Split(columns, ", ")[1:] {
+		values = append(values, g.literal(column))
+	}
+	return fmt.Sprintf("INSERT INTO %s (%s) SELECT %d, %s WHERE NOT EXISTS (SELECT FROM %s WHERE id = %[3]d)", into, columns, id, strings.Join(values, ", "), table)
 }
 
 func (g *generator) fill(table string) string {
@@ -117,9 +142,11 @@ func (g *generator) fill(table string) string {
 }
 
 func (g *generator) write() string {
-	t, column := g.table(), pick(g, "a", "b", "s", "f", "n")
+	t, column := g.table(), pick(g, "a", "a", "b", "b", "s", "s", "f", "n", "r", "day", "wall", "at")
 	id := pick(g, g.IntN(ids), g.IntN(ids), g.IntN(ids), g.IntN(ids), childBase+g.IntN(4))
 	switch n := g.IntN(100); {
+	case n < 3:
+		return fmt.Sprintf("UPDATE people SET %s WHERE id %% 3 = %d", pick(g, "net = net", "address = 'x'", "address = 'y'"), g.IntN(3))
 	case n < 55:
 		return fmt.Sprintf("UPDATE %s SET %s = %s WHERE id = %d", t, column, g.literal(column), id)
 	case n < 60:
@@ -136,7 +163,7 @@ func (g *generator) write() string {
 
 func (g *generator) changeSchema() string {
 	free := pick(g, "t2", "t3")
-	switch g.IntN(7) {
+	switch g.IntN(10) {
 	case 0:
 		return g.view(pick(g, "v0", "v1"))
 	case 1:
@@ -148,6 +175,14 @@ func (g *generator) changeSchema() string {
 	case 4:
 		t := g.table()
 		return "TRUNCATE " + t + "; " + g.fill(t)
+	case 5:
+		return g.taxed()
+	case 6:
+		return "ALTER TEXT SEARCH CONFIGURATION simple " + pick(g, "DROP MAPPING IF EXISTS FOR asciiword", "ALTER MAPPING FOR asciiword WITH english_stem")
+	case 7: // the views keep the names that the columns had
+		if t := pick(g, "t0", "t1"); slices.Contains(g.swappable, t) && !g.detached[t] {
+			return fmt.Sprintf("ALTER TABLE %[1]s RENAME a TO old_a; ALTER TABLE %[1]s RENAME b TO a; ALTER TABLE %[1]s RENAME old_a TO b", t)
+		}
 	}
 	for _, t := range g.partitioned {
 		if t > "t1" { // its partition would miss a change of columns
