@@ -22,7 +22,7 @@ func TestAResultThatChangesWithNoWriteLastsCommitLag(t *testing.T) {
 	const commitLag = 10 * time.Minute
 	s := newShopWith(t, postgres.NewDatabase(t), `CREATE TABLE tokens (id int PRIMARY KEY, expires timestamptz, day date, tab text);
 		INSERT INTO tokens VALUES (1, now(), current_date, 'today');
-		CREATE VIEW live AS SELECT id FROM tokens WHERE expires > now();
+		CREATE VIEW live AS SELECT id FROM tokens WHERE expires > date_trunc('second', now());
 		CREATE TABLE offers (ends timestamptz); ALTER TABLE offers ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY open ON offers USING (ends > current_timestamp);
 		CREATE FUNCTION this_year() RETURNS int IMMUTABLE RETURN extract(year FROM now());
@@ -37,8 +37,8 @@ func TestAResultThatChangesWithNoWriteLastsCommitLag(t *testing.T) {
 		"a Valuer":            query("SELECT id FROM tokens WHERE day < $1::text::date", word("tomorrow")),
 	}
 	for _, sql := range []string{
-		"SELECT id FROM tokens WHERE expires > now()", "SELECT id FROM live", "SELECT count(*) FROM offers",
-		"SELECT id FROM tokens WHERE day = CURRENT_DATE", "SELECT clock_timestamp()", "SELECT localtimestamp",
+		"SELECT id, now() FROM tokens WHERE expires > now()", "SELECT id FROM live", "SELECT count(*) FROM offers",
+		"SELECT CURRENT_DATE - day FROM tokens", "SELECT clock_timestamp()", "SELECT localtimestamp",
 		"SELECT age(expires) FROM tokens", "SELECT id FROM tokens WHERE expires > 'now'", "SELECT extract(year FROM date 'today')",
 		"SELECT this_year()", "SELECT cutoff()", "SELECT tick()", "SELECT '2001-01-01'::past",
 		"SELECT gen_random_uuid()", "SELECT id FROM tokens ORDER BY random()", "SELECT id FROM tokens TABLESAMPLE BERNOULLI (50)",

@@ -88,10 +88,15 @@ func explainQuery(ctx context.Context, pool *pgxpool.Pool, sql string) (explanat
 		e.Reason = plan.Unfollowable
 		return e, nil
 	}
-	e.Reason, e.Varies = plan.PerSession, plan.Varies
-	if plan.Varies != "" {
-		e.Notes = append(e.Notes, "Its result can change with no write, since "+plan.Varies+". So it lasts CommitLag at most, unless its loader calls larder.SetTTL.")
+	e.Varies = plan.Varies
+	if plan.PerSession != "" {
+		e.Reason = plan.PerSession + "; in a loader whose key tells them apart, use larderpg.SessionInKey"
 	}
+	if plan.Varies != "" {
+		e.Notes = append(e.Notes, "Its result can change with no write, since "+plan.Varies+
+			". So it lasts CommitLag at most, unless its loader calls larder.SetTTL. A cached handle does not store it.")
+	}
+	e.Notes = append(e.Notes, plan.Notes()...)
 	e.EndedBy = append(e.EndedBy, plan.Causes()...)
 	for _, cause := range e.EndedBy {
 		e.checkInstalled(cause, state.Tables)

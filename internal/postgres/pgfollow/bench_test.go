@@ -113,7 +113,7 @@ func BenchmarkCommitToEviction(b *testing.B) {
 }
 
 // Each round updates every row, in transactions of one size, with 100 shapes that each
-// read the changed column. The time runs from the first write until the last is applied.
+// read the changed column. Ten are ordered. The time runs from the first write until the last is applied.
 func BenchmarkRowsFollowed(b *testing.B) {
 	for _, size := range []int{100, benchRows} {
 		b.Run(fmt.Sprint(size, "-a-transaction"), func(b *testing.B) {
@@ -123,7 +123,12 @@ func BenchmarkRowsFollowed(b *testing.B) {
 				w.exec(fmt.Sprintf("ALTER TABLE items ADD c%d int DEFAULT 0", i))
 				for j := range 10 {
 					compared := [][]string{{"id"}, {"owner"}, {"id", "owner"}}[j%3]
-					shapes = append(shapes, pgshape.New(w.items, append(compared, fmt.Sprint("c", i)), []string{"n", fmt.Sprint("c", j)}, false))
+					shape := pgshape.New(w.items, append(compared, fmt.Sprint("c", i)), []string{"n", fmt.Sprint("c", j)}, false)
+					if j == 0 { // a page of a list, by the changed column or by the key
+						shape.Compared, shape.Ordered = []string{fmt.Sprint("c", i)}, []string{"n", "id"}[i%2]
+						shape.Forms, shape.Read = map[string]pgshape.Form{shape.Ordered: pgshape.Whole}, []string{"n"}
+					}
+					shapes = append(shapes, shape.Complete())
 				}
 			}
 			p := w.direct()

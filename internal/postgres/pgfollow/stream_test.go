@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"slices"
 	"testing"
 	"time"
 
@@ -207,20 +208,20 @@ func TestShapesInUseWinPastTheLimit(t *testing.T) {
 	w := sharedWorld(t)
 	p := w.synced(Config{})
 	p.warm()
-	var shapes []pgshape.Shape
-	for i := range pgshape.MaxTableShapes {
-		shapes = append(shapes, pgshape.New(w.items, nil, []string{fmt.Sprint("c", i)}, false))
+	// A few at a time, as queries ask. Those of one request that make room for each other come back, as if in use.
+	flood := func(prefix string) {
+		var shapes []pgshape.Shape
+		for i := range pgshape.MaxTableShapes {
+			shapes = append(shapes, pgshape.New(w.items, nil, []string{fmt.Sprint(prefix, i)}, false))
+		}
+		for some := range slices.Chunk(shapes, 32) {
+			p.must(p.f.Register(t.Context(), some...))
+		}
 	}
-	if err := p.f.Register(t.Context(), shapes...); err != nil {
-		t.Fatal(err)
-	}
-	p.warm() // their shape was the oldest, so it has made room, and now comes back
-	for i := range shapes {
-		shapes[i] = pgshape.New(w.items, nil, []string{fmt.Sprint("d", i)}, false)
-	}
-	if err := p.f.Register(t.Context(), shapes...); err != nil {
-		t.Fatal(err)
-	}
+	flood("c")
+	p.reloads(rows) // their shape was the oldest, so it has made room, and now comes back
+	p.warm()
+	flood("d")
 	p.reloads(0)
 }
 
