@@ -194,15 +194,25 @@ func TestWhatCannotBeCachedIsReturnedAndItsCauseLogged(t *testing.T) {
 }
 
 func TestACancelledReadDoesNotWaitForASilentRedis(t *testing.T) {
-	proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
-	cache := newSource(map[string]int{"k": 1}).cache(t, open(t, proxy.URL(), calm), options{})
-	held := proxy.Hold(testserver.Contains("item:k"))
-	defer held.Release()
-	ctx, cancel := context.WithCancel(t.Context())
-	read := goGet(ctx, cache, "k")
-	receive(t, held.Reached())
-	cancel()
-	wantIs(t, receive(t, read).err, context.Canceled) // Timeout is longer than receive waits
+	// With the longer read_timeout, the caller reads from the connection itself.
+	for _, query := range []string{"", "?read_timeout=1h"} {
+		proxy := testserver.StartProxy(t, testserver.StartRedis(t).Addr())
+		client := open(t, proxy.URL()+query, calm)
+		cache := newSource(map[string]int{"warm": 1, "k": 1}).cache(t, client, options{})
+		must(t, errorOf(cache.Get(t.Context(), "warm")))
+		held := proxy.Hold(testserver.Contains("item:k"))
+		ctx, cancel := context.WithCancel(t.Context())
+		read := goGet(ctx, cache, "k")
+		receive(t, held.Reached())
+		joined := goGet(t.Context(), cache, "k")
+		cancel()
+		wantIs(t, receive(t, read).err, context.Canceled) // Timeout is longer than receive waits
+		held.Release()
+		must(t, receive(t, joined).err)
+		if stats := client.Stats(); stats.RedisErrors != 0 {
+			t.Errorf("a caller's leaving was counted against Redis: %+v", stats)
+		}
+	}
 }
 
 func TestClientsThatCannotWorkWellAreRefusedByName(t *testing.T) {

@@ -87,8 +87,12 @@ func (j *job) missInline(patience time.Duration) {
 	if !j.alone {
 		j.session = c.newSession(j.call.Required)
 	}
-	if j.session.Open() && !j.expectsMiss() && len(j.readRedis()) == 0 {
-		return
+	if j.session.Open() && !j.expectsMiss() {
+		j.session.Caller = j.ctx
+		if len(j.readRedis()) == 0 || j.session.Abandoned {
+			return
+		}
+		j.session.Caller = nil
 	}
 	for began := time.Now(); j.session.Open() && time.Since(began) < patience; j.session.Refill() {
 		asked := c.now()

@@ -39,13 +39,21 @@ var errUnwanted = errors.New("larder: the load is no longer wanted")
 
 // miss takes open flights through the steps that docs/architecture.md numbers. It
 // returns after the second, and leaves the rest to goroutines that outlive the caller.
-func (j job) miss() {
+// It stops waiting for Redis when caller ends, and starts again in the background for
+// the reads that have joined its flights.
+func (j job) miss(caller context.Context) {
 	// 2. Read Redis.
 	if !j.alone {
 		j.session = j.cache.newSession(j.call.Required)
 	}
 	if j.session.Open() && !j.expectsMiss() {
+		j.session.Caller = caller
 		j.call.Flights = j.readRedis()
+		j.session.Caller = nil
+	}
+	if j.session.Abandoned {
+		j.missInBackground()
+		return
 	}
 
 	for rest := j.call.Flights; len(rest) > 0; {
@@ -58,6 +66,14 @@ func (j job) miss() {
 		if !j.cache.client.work.Start(j.kind, part.leaseAndLoad) {
 			j.cache.flights.Fail(part.call.Flights, ErrClosed)
 		}
+	}
+}
+
+func (j job) missInBackground() {
+	kind := j.kind
+	j.kind, j.session = work.Part, breaker.Session{}
+	if !j.cache.client.work.Go(kind, func() { j.miss(context.Background()) }) {
+		j.cache.flights.Fail(j.call.Flights, ErrClosed)
 	}
 }
 

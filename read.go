@@ -158,8 +158,7 @@ func (r *request) newJob(flights []*flight.Flight) job {
 	return j
 }
 
-// run starts the flights that r opened. It reads Redis itself, which saves a
-// goroutine for each hit, unless r's context can end meanwhile.
+// run starts the flights that r opened. It reads Redis itself, which saves a goroutine for each hit.
 func (r *request) run(flights []*flight.Flight) {
 	j := r.newJob(flights)
 	if r.inTx {
@@ -169,15 +168,12 @@ func (r *request) run(flights []*flight.Flight) {
 	if r.many && !j.call.Batch {
 		j.quota, j.unwanted = r.cache.client.turns.NewQuota(), r.ctx.Done()
 	}
-	if !r.cache.inRedis || r.ctx.Done() == nil {
-		j.miss()
+	// A wait for the next probe of Redis cannot be cut short, nor a read by SoftTimeout.
+	if r.cache.inRedis && r.ctx.Done() != nil && (!r.cache.state.View().Usable(r.start) || r.cache.opts.SoftTimeout > 0) {
+		j.missInBackground()
 		return
 	}
-	part := j
-	part.kind = work.Part
-	if !r.cache.client.work.Go(j.kind, part.miss) {
-		r.cache.flights.Fail(flights, ErrClosed)
-	}
+	j.miss(r.ctx)
 }
 
 // await waits for w's flight. It returns false if the result is too old for r or

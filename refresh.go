@@ -117,7 +117,7 @@ func (j job) reload(entries []aging) (renewed bool) {
 	}
 	renewed = true
 	if len(j.call.Flights) > 0 {
-		j.miss()
+		j.miss(context.Background())
 	}
 	for _, f := range j.call.Flights {
 		<-j.cache.flights.Done(f)

@@ -109,7 +109,7 @@ func (b *Breaker) NoteError(err error, since clock.Time) {
 // BestEffort runs ops that no one waits for and that do no harm if they are lost.
 func (b *Breaker) BestEffort(ops ...store.Op) {
 	if v := b.state.View(); len(ops) > 0 && v.Failure == nil && !v.Closed {
-		_ = b.store.Do(b.timeout, store.Primary, ops) // what they release expires anyway
+		_ = b.store.Do(context.Background(), b.timeout, store.Primary, ops) // what they release expires anyway
 	}
 }
 

@@ -1,6 +1,8 @@
 package breaker
 
 import (
+	"context"
+	"errors"
 	"time"
 
 	"github.com/larder-cache/larder/internal/coherence/view"
@@ -17,6 +19,10 @@ const replicaRest = 5 * time.Second
 // to split the work.
 type Session struct {
 	View *view.View // what the process knew when the Session began
+
+	// If Caller is set, a call returns when it ends. The Session is then Abandoned, and no longer Open.
+	Caller    context.Context
+	Abandoned bool
 
 	b    *Breaker
 	left time.Duration
@@ -78,7 +84,7 @@ func (s *Session) Do(ops ...store.Op) bool {
 	if !s.Open() {
 		return false
 	}
-	if err := s.run(store.Primary, ops); err != nil {
+	if err := s.run(store.Primary, ops); err != nil && !s.Abandoned {
 		s.open = false
 		s.b.NoteError(err, s.b.state.Clock.Now().Add(s.left-s.b.timeout))
 	}
@@ -92,7 +98,7 @@ func (s *Session) DoOnReplicas(ops ...store.Op) bool {
 		return false
 	}
 	err := s.run(store.Replica, ops)
-	if err != nil {
+	if err != nil && !s.Abandoned {
 		s.b.Errors.Add(1)
 		s.b.replicasBack.Store(int64(s.b.state.Clock.Now().Add(replicaRest)))
 	}
@@ -100,8 +106,14 @@ func (s *Session) DoOnReplicas(ops ...store.Op) bool {
 }
 
 func (s *Session) run(on store.Role, ops []store.Op) error {
-	start := s.b.state.Clock.Now()
-	if err := s.b.store.Do(s.left, on, ops); err != nil {
+	start, caller := s.b.state.Clock.Now(), s.Caller
+	if caller == nil {
+		caller = context.Background()
+	}
+	if err := s.b.store.Do(caller, s.left, on, ops); err != nil {
+		if errors.Is(err, store.ErrAbandoned) {
+			s.Abandoned, s.open = true, false
+		}
 		s.left -= s.b.state.Clock.Now().Sub(start)
 		return err
 	}

@@ -30,6 +30,7 @@ var start = time.Now()
 type Traffic struct {
 	last      atomic.Int64 // since start
 	loggingIn atomic.Int32 // calls of Settings.Credentials under way
+	call      atomic.Pointer[Call]
 }
 
 // Quiet returns the time since the last progress.
@@ -101,6 +102,9 @@ func allowed(deadline time.Time) int64 {
 
 func (c *conn) SetReadDeadline(t time.Time) error {
 	c.readFor.Store(allowed(t))
+	if call := c.traffic.call.Load(); call != nil {
+		return call.setReadDeadline(c, t)
+	}
 	return c.Conn.SetReadDeadline(t)
 }
 

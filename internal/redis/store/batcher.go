@@ -35,6 +35,9 @@ const (
 
 var errTimeout = errors.New("no answer from Redis within the timeout")
 
+// ErrAbandoned means that the caller's context has ended, which says nothing about Redis.
+var ErrAbandoned = errors.New("the caller has stopped waiting for Redis")
+
 // uncached keeps a borrowed client from answering out of a cache of its own,
 // which learns of deletes late.
 var uncached = redis.WithoutCache(context.Background())
@@ -84,42 +87,65 @@ func (s *Store) newBatcher(rdb redis.UniversalClient, timeout time.Duration) *ba
 	return b
 }
 
-// do runs at most maxBatch commands and waits at most limit. After an error the
-// commands may still be in use, and must not be read.
-func (b *batcher) do(limit time.Duration, cmds []redis.Cmder) error {
+// do runs at most maxBatch commands. It waits at most limit, and only until caller ends.
+// After an error the commands may still be in use, and must not be read.
+func (b *batcher) do(caller context.Context, limit time.Duration, cmds []redis.Cmder) error {
 	limit = min(limit, b.timeout)
 	b.mu.Lock()
 	if b.busy == 0 && b.waking == 0 && b.inline != nil && b.inline.PoolStats().IdleConns > 0 { // a login would not fit the deadline
-		b.busy++
-		b.mu.Unlock()
-		b.runAlone(limit, cmds)
-		return nil
+		ctx := b.alone.within(limit)
+		if call, ok := b.beginAlone(caller, limit); ok {
+			b.busy++
+			b.mu.Unlock()
+			return b.runAlone(ctx, caller, call, cmds)
+		}
 	}
 	mine := b.enqueue(cmds)
 	b.dispatch()
 	b.mu.Unlock()
 	defer b.leave(mine)
 
-	if limit == b.timeout { // the batch's own timer is soon enough
-		<-mine.done
-		return mine.err
+	var late <-chan time.Time
+	if limit < b.timeout { // otherwise the batch's own timer is soon enough
+		late = time.After(limit)
 	}
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
 	select {
 	case <-mine.done:
 		return mine.err
-	case <-timer.C:
+	case <-late:
 		return errTimeout
+	case <-caller.Done():
+		return ErrAbandoned
 	}
 }
 
-func (b *batcher) runAlone(limit time.Duration, cmds []redis.Cmder) {
-	b.merger.run(b.alone.within(limit), b.rdb, cmds)
+// beginAlone reports whether the caller can do its own I/O, and yet leave when its context ends.
+func (b *batcher) beginAlone(caller context.Context, limit time.Duration) (call *connect.Call, ok bool) {
+	if caller.Done() == nil {
+		return nil, true
+	}
+	if 2*limit <= b.inline.Options().ReadTimeout {
+		call = b.traffic.BeginCall(b.alone.ends)
+	}
+	return call, call != nil
+}
+
+func (b *batcher) runAlone(ctx, caller context.Context, call *connect.Call, cmds []redis.Cmder) (err error) {
+	if call == nil {
+		b.merger.run(ctx, b.rdb, cmds)
+	} else {
+		stop := context.AfterFunc(caller, call.Interrupt)
+		b.merger.run(ctx, b.rdb, cmds)
+		if !stop() {
+			err = ErrAbandoned
+		}
+		call.End()
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.busy--
 	b.dispatch()
+	return err
 }
 
 func (b *batcher) enqueue(cmds []redis.Cmder) *batch {

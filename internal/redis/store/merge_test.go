@@ -27,7 +27,7 @@ func merging(t *testing.T, rdb *redis.Client) *Store {
 
 func do(t *testing.T, s *Store, ops ...Op) []Op {
 	t.Helper()
-	if err := s.Do(time.Minute, Primary, ops); err != nil {
+	if err := s.Do(context.Background(), time.Minute, Primary, ops); err != nil {
 		t.Fatal(err)
 	}
 	return ops

@@ -39,7 +39,7 @@ func TestReadsThatArriveWhileThePipelinesAreBusyShareARoundTrip(t *testing.T) {
 		server.Client().HSet(t.Context(), key, "v1", "value of "+key)
 		readers.Go(func() {
 			op := reader.Read(key)
-			if err := s.Do(time.Minute, Primary, []Op{op}); err != nil || string(op.Value()) != "value of "+key {
+			if err := s.Do(context.Background(), time.Minute, Primary, []Op{op}); err != nil || string(op.Value()) != "value of "+key {
 				t.Errorf("%s is %q, %v", key, op.Value(), err)
 			}
 		})
@@ -75,12 +75,12 @@ func TestASmallBatchWaitsForWakingCallersAndALargeOneDoesNot(t *testing.T) {
 	s, _ := borrowing(t, testserver.StartRedis(t), time.Minute)
 	b, earlier := s.primary, &batch{waiting: 1, ended: true}
 	b.waking = 1 // earlier's caller has yet to run
-	if err := s.Do(time.Minute, Primary, slices.Repeat([]Op{reader.Read("k")}, minBatch)); err != nil {
+	if err := s.Do(context.Background(), time.Minute, Primary, slices.Repeat([]Op{reader.Read("k")}, minBatch)); err != nil {
 		t.Fatal(err)
 	}
 
 	done := make(chan error)
-	go func() { done <- s.Do(time.Minute, Primary, []Op{reader.Read("k")}) }()
+	go func() { done <- s.Do(context.Background(), time.Minute, Primary, []Op{reader.Read("k")}) }()
 	testserver.Eventually(t, "the read to be held back", func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
@@ -95,7 +95,7 @@ func TestASmallBatchWaitsForWakingCallersAndALargeOneDoesNot(t *testing.T) {
 func TestACallerThatGaveUpIsNotWaitedFor(t *testing.T) {
 	s, proxy := borrowing(t, testserver.StartRedis(t), time.Minute)
 	gate := proxy.Hold(testserver.Contains("slow"))
-	if err := s.Do(time.Millisecond, Primary, []Op{reader.Read("slow")}); !errors.Is(err, errTimeout) {
+	if err := s.Do(context.Background(), time.Millisecond, Primary, []Op{reader.Read("slow")}); !errors.Is(err, errTimeout) {
 		t.Fatalf("got %v, want a timeout", err)
 	}
 	gate.Release()
@@ -111,11 +111,11 @@ func TestCallsThatNeverReturnDoNotKeepTheirPipelines(t *testing.T) {
 	s, proxy := borrowing(t, testserver.StartRedis(t), 200*time.Millisecond)
 	for range maxPipelines {
 		proxy.Hold(testserver.Contains("stuck"))
-		if err := s.Do(time.Minute, Primary, []Op{reader.Read("stuck")}); !errors.Is(err, errTimeout) {
+		if err := s.Do(context.Background(), time.Minute, Primary, []Op{reader.Read("stuck")}); !errors.Is(err, errTimeout) {
 			t.Fatalf("got %v, want a timeout", err)
 		}
 	}
-	testserver.Eventually(t, "a read to succeed", func() bool { return s.Do(time.Minute, Primary, []Op{reader.Read("k")}) == nil })
+	testserver.Eventually(t, "a read to succeed", func() bool { return s.Do(context.Background(), time.Minute, Primary, []Op{reader.Read("k")}) == nil })
 }
 
 func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
@@ -124,7 +124,7 @@ func TestAScriptWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 	for _, ops := range [][]Op{{s.Seize(at("k"), NewToken())}, {reader.Read("k"), s.Seize(at("k"), NewToken())}} {
 		before := server.Calls()["evalsha"]
 		proxy.DropReply(testserver.Contains("evalsha"))
-		if err := s.Do(time.Minute, Primary, ops); err == nil || server.Calls()["evalsha"] != before+1 {
+		if err := s.Do(context.Background(), time.Minute, Primary, ops); err == nil || server.Calls()["evalsha"] != before+1 {
 			t.Errorf("the script ran %d times and ended with %v", server.Calls()["evalsha"]-before, err)
 		}
 	}
