@@ -77,4 +77,6 @@ const sampleRows = `
 
 	INSERT INTO story_votes SELECT 1 + (id * 13 + n * 401) % @users::int, id FROM stories, generate_series(1, 2) n;
 
+	INSERT INTO story_reads SELECT v.user_id, s.id, s.created_at FROM story_votes v JOIN stories s ON s.id = v.story_id;
+
 	INSERT INTO comment_votes SELECT 1 + id * 19 % @users::int, id FROM comments WHERE id % 2 = 0;`
