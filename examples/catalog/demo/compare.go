@@ -18,7 +18,6 @@ type setup struct {
 var setups = []setup{
 	{"no cache", (*site).plain},
 	{"cached handle", (*site).withHandle},
-	{"and response cache", (*site).withPages},
 }
 
 // compare prints a row for each setup, and fails if any read was outdated.

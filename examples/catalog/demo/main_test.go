@@ -31,7 +31,7 @@ func printed(t *testing.T, part func(*demo)) string {
 	return out.String()
 }
 
-func TestEachCacheSavesMostStatements(t *testing.T) {
+func TestTheCachedHandleSavesMostStatements(t *testing.T) {
 	out := printed(t, func(d *demo) { d.compare(small) })
 	var statements []int
 	for _, row := range regexp.MustCompile(`(?m)^[a-z ]+ (\d+) .* 0$`).FindAllStringSubmatch(out, -1) {
@@ -42,10 +42,8 @@ func TestEachCacheSavesMostStatements(t *testing.T) {
 	if len(statements) != len(setups) || statements[0] != 2*small.requests+small.requests/writeEvery {
 		t.Fatalf("unexpected table:\n%s", out)
 	}
-	for _, n := range statements[1:] {
-		if n == 0 || n > statements[0]/2 {
-			t.Errorf("%d statements in place of %d", n, statements[0])
-		}
+	if n := statements[1]; n == 0 || n > statements[0]/2 {
+		t.Errorf("%d statements in place of %d", n, statements[0])
 	}
 }
 

@@ -73,14 +73,6 @@ func (s *site) withHandle() http.Handler {
 	return db.Routes()
 }
 
-// withPages starts an instance that also caches whole responses.
-func (s *site) withPages() http.Handler {
-	client, db := s.open()
-	pages, err := shop.NewPageCache(client)
-	s.Check(err)
-	return pages.Middleware(db.Routes())
-}
-
 func (s *site) open() (*larder.Client, *shop.DB) {
 	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	client, err := larder.Open(s.redis, larder.Config{Namespace: "catalog", Logger: warnings})
