@@ -111,7 +111,7 @@ func start(cfg Config, connect func() store.Config) (*Client, error) {
 		turns: flight.NewTurnPool(n.State.Life, cfg.MaxLoads), work: work.NewGroup(),
 		caches: map[string]*cacheCore{}, swept: make(chan struct{}),
 	}
-	n.Busy = c.work.Busy
+	n.Busy, n.Caches = c.work.Busy, c.cacheFacts
 	if slices.ContainsFunc(cfg.Hooks, func(h Hooks) bool { return h.Applied != nil }) {
 		c.applied = startApplied(n.State, cfg.Hooks)
 	}

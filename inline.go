@@ -109,7 +109,11 @@ func (j *job) missInline(patience time.Duration) {
 	j.renewLeases()
 	ctx, endHooks := j.startHooks(j.ctx)
 	loaded := c.loader.RunInline(ctx, j.call)
-	c.counts.addLoad(1, loaded.Took, loaded.Err)
+	counted := loaded
+	if errors.Is(j.ctx.Err(), context.Canceled) {
+		counted.Err = nil // its caller has left, which is no fault of the source
+	}
+	c.counts.addLoad(1, &counted)
 	endHooks(loaded.Took, loaded.Err)
 	j.finishInline(&loaded)
 }

@@ -144,7 +144,7 @@ func (j *job) runLoader(then func(load.Load)) {
 	ctx, endHooks := j.startHooks(context.WithoutCancel(j.ctx))
 	j.cache.loader.Run(ctx, j.call, func(loaded load.Load) {
 		defer j.cache.client.work.End()
-		j.cache.counts.addLoad(len(j.call.Flights), loaded.Took, loaded.Err)
+		j.cache.counts.addLoad(len(j.call.Flights), &loaded)
 		endHooks(loaded.Took, loaded.Err)
 		then(loaded)
 	})
@@ -160,7 +160,7 @@ func (j job) loadInTx() {
 	for j.call.Flights = range slices.Chunk(j.call.Flights, size) {
 		ctx, endHooks := j.startHooks(j.ctx)
 		loaded := j.cache.loader.RunInTx(ctx, j.call)
-		j.cache.counts.addLoad(size, loaded.Took, loaded.Err)
+		j.cache.counts.addLoad(size, &loaded)
 		endHooks(loaded.Took, loaded.Err)
 		j.install(&loaded)
 	}

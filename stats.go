@@ -6,7 +6,9 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/larder-cache/larder/internal/coherence/node"
 	"github.com/larder-cache/larder/internal/coherence/view"
+	"github.com/larder-cache/larder/internal/read/load"
 	"github.com/larder-cache/larder/internal/redis/store"
 )
 
@@ -57,7 +59,7 @@ type CacheStats struct {
 	LoadTime   time.Duration `json:"load_time"` // of all loads together
 
 	// TimeSaved estimates the loader time that hits avoided: their number times
-	// the mean time to load one key.
+	// the mean time to load one key, here or in the process that stored it in Redis.
 	TimeSaved time.Duration `json:"time_saved"`
 
 	// KeptRightBy counts the entries that this process has loaded or taken from Redis.
@@ -125,9 +127,26 @@ func (c *cacheCore) stats() CacheStats {
 		KeptRightBy: KeptRightBy{n.tracked.Load(), n.outboxed.Load(), n.byHand.Load()},
 		Audits:      n.audits.Load(), Mismatches: n.mismatches.Load(),
 	}
-	saved := float64(s.LocalHits+s.RedisHits) * float64(s.LoadTime) / float64(max(n.loadedKeys.Load(), 1))
-	s.TimeSaved = time.Duration(min(saved, 1<<62))
+	s.TimeSaved = c.timeSaved(s.LocalHits+s.RedisHits, s.LoadTime)
 	return s
+}
+
+func (c *cacheCore) timeSaved(hits int64, loadTime time.Duration) time.Duration {
+	foundKeys, foundTime := c.redis.Found.Totals()
+	saved := float64(hits) * float64(loadTime+foundTime) / float64(max(c.counts.loadedKeys.Load()+foundKeys, 1))
+	return time.Duration(min(saved, 1<<62))
+}
+
+// cacheFacts is Node.Caches.
+func (c *Client) cacheFacts() (facts []node.CacheFacts) {
+	for _, cache := range c.allCaches() {
+		n := &cache.counts
+		facts = append(facts, node.CacheFacts{
+			Name: cache.name, Inline: cache.addon.Inline.Load(), OutlivesRedis: n.outlivesRedis.Load(),
+			TimeSaved: cache.timeSaved(cache.hits.sum()+n.redisHits.Load(), time.Duration(n.loadTime.Load())),
+		})
+	}
+	return facts
 }
 
 type counters struct {
@@ -135,12 +154,16 @@ type counters struct {
 	loads, loadedKeys, loadErrors, loadTime atomic.Int64
 	audits, mismatches                      atomic.Int64
 	tracked, outboxed, byHand               atomic.Int64
+	outlivesRedis                           atomic.Bool // some entry has needed no Redis
 }
 
 func (n *counters) addEntry(bound *view.Bound) {
 	switch {
 	case bound.Tracked():
 		n.tracked.Add(1)
+		if bound.TrackedOnly() {
+			n.outlivesRedis.Store(true)
+		}
 	case bound.HasOutbox():
 		n.outboxed.Add(1)
 	default:
@@ -148,11 +171,11 @@ func (n *counters) addEntry(bound *view.Bound) {
 	}
 }
 
-func (n *counters) addLoad(keys int, took time.Duration, err error) {
+func (n *counters) addLoad(keys int, loaded *load.Load) {
 	n.loads.Add(1)
 	n.loadedKeys.Add(int64(keys))
-	n.loadTime.Add(int64(took))
-	if err != nil {
+	n.loadTime.Add(int64(loaded.Took))
+	if loaded.Err != nil || loaded.Failed {
 		n.loadErrors.Add(1)
 	}
 }

@@ -44,16 +44,17 @@ func New(client *larder.Client, cfg Config) (*Monitor, error) {
 	return &Monitor{statuspage.New(client, statuspage.Config(cfg))}, nil
 }
 
-// Middleware counts each request under its route, with its latency and the cache
-// reads made with its context, on any Client.
+// Middleware counts each request under its route, with its latency, whether it
+// failed, and the cache reads and queries made with its context, on any Client.
 //
 // Put it directly round the http.ServeMux, or round the handlers in it: the
 // route is lost if something in between copies the request.
 func (m *Monitor) Middleware(next http.Handler) http.Handler { return m.inner.Middleware(next) }
 
-// StatusPage returns a read-only page about this process's caches, routes and
-// tracked queries, to mount at any path. It reloads itself unless it has ?paused.
-// With ?format=json, or Accept: application/json, it answers in JSON.
+// StatusPage returns a read-only page about this process: its problems, what it has
+// saved, and its queries, routes and caches. Mount it at any path. It refreshes itself
+// unless it has ?paused. With ?format=json, or Accept: application/json, it answers
+// in JSON.
 //
 // It shows no keys or values, but it checks no credentials either: mount it
 // behind your own, or on an internal port.
@@ -77,6 +78,7 @@ type RouteStats struct {
 	// "(no route)", and those past the first 500 routes under "(other routes)".
 	Route    string `json:"route"`
 	Requests int64  `json:"requests"`
+	Errors   int64  `json:"errors"` // requests that got a 5xx, or whose handler panicked, while the client waited
 
 	// Hits and Misses count keys. What a loader reads from other caches is left out.
 	Hits   int64 `json:"hits"`

@@ -63,6 +63,9 @@ func (rec *recorder) WriteHeader(status int) {
 		return
 	}
 	rec.status, rec.sent = status, rec.header.Clone()
+	if status >= http.StatusInternalServerError {
+		rec.run.load.Failed.Store(true)
+	}
 	if rec.passing { // an informational response came first
 		rec.sendHeader(refusedStreamed)
 		return

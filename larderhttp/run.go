@@ -115,6 +115,7 @@ func (h *handlerRun) call() {
 			h.panicked = cmp.Or[any](recover(), http.ErrAbortHandler)
 			if h.panicked != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
 				x.cache.log.Error("larderhttp: the handler panicked", "stack", string(debug.Stack()))
+				h.load.Failed.Store(true)
 			}
 			rec.refuse(cause{why: refusedFailure})
 			setRoute(x.r, routeSetBy(x.r, inner))

@@ -122,6 +122,28 @@ func TestEachTrackedDatabaseHasItsSeries(t *testing.T) {
 		"larder_tracker_following"+old+"0", "larder_tracker_lag_seconds"+old+"60")
 }
 
+func TestQueriesGiveTotalsAndNoSeriesOfTheirOwn(t *testing.T) {
+	client := open(t, "", larder.Config{Namespace: "shop"})
+	collector, table := must(larderprom.NewCollector(client, larderprom.Config{})), insight.QueriesOf(addon.Of(client))
+	addTracker(client, insight.Tracker{Name: "main", Trial: true})
+	lines := strings.Count(scrape(t, collector), "\n")
+	for i := range 1000 {
+		account := table.Account("main", strings.Repeat("x", i))
+		account.Add(insight.Run{Cost: time.Millisecond, EndedBy: &insight.Use{}, Unchanged: i%2 == 0})
+		account.Hit(3 * time.Millisecond)
+		account.Pass(0)
+		account.Wrong()
+	}
+	const labels = `_total{larder_namespace="shop"} `
+	text := scrape(t, collector, `larder_tracker_trial{database="main",larder_namespace="shop"} 1`,
+		"larder_query_hits"+labels+"1000", "larder_query_passed"+labels+"1000", "larder_query_wrong_answers"+labels+"1000",
+		"larder_query_reloads"+labels+"1000", "larder_query_unchanged_reloads"+labels+"500",
+		"larder_query_saved_seconds"+labels+"3\n", "larder_query_cost_seconds"+labels+"1\n")
+	if strings.Count(text, "\n") != lines {
+		t.Errorf("%d lines have become\n%s", lines, text)
+	}
+}
+
 func TestOneRegistryHoldsSeveralNamespaces(t *testing.T) {
 	registry := prometheus.NewPedanticRegistry()
 	for _, namespace := range []string{"shop", "blog"} {

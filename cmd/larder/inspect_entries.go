@@ -110,7 +110,7 @@ func (in *inspection) inspect(ctx context.Context, text string) (inspectReport, 
 		r.Notes = append(r.Notes, fmt.Sprintf("there may be more variants: the search ends after --scan-timeout (%v) or %d of them, and needs SCAN", in.scanFor, maxVariants))
 	}
 	if in.history.PrimaryChanged {
-		r.Notes = append(r.Notes, "a primary has changed, so a process without Config.KeepAcrossFailover will outdate every entry")
+		r.Notes = append(r.Notes, "a primary has restarted or failed over, so a process without Config.KeepAcrossFailover will outdate every entry")
 	}
 	for _, key := range slices.Sorted(maps.Keys(hashes)) {
 		r.Entries = append(r.Entries, in.describeHash(ctx, key, hashes[key])...)

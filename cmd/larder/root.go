@@ -36,6 +36,7 @@ Settings come from the environment, and flags override them:
 		newOutboxCommand(s),
 		newPostgresCommand(s),
 		newRelayCommand(s),
+		newReportCommand(s),
 		newVersionCommand(),
 		newWatchCommand(s),
 	)

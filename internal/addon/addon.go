@@ -98,6 +98,12 @@ func (c Core) Health() Health {
 	return Health{n.State.MaxLag(), n.Outage(), n.Breaker.LastRefusal.Load(), n.Follower.LastReset.Load()}
 }
 
+// CacheFacts are what reports need to know of a cache, beside its statistics.
+type CacheFacts = node.CacheFacts
+
+// Caches describes the client's caches, in the order of their names. It does no I/O.
+func (c Core) Caches() []CacheFacts { return c.node.Caches() }
+
 // Shared returns the client's one value for key, which create makes on first use.
 // If first uses race, create runs for each and one result is kept.
 func Shared[K comparable, T any](c Core, key K, create func() T) T {

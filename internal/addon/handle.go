@@ -2,6 +2,7 @@ package addon
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/larder-cache/larder/internal/coherence/node"
@@ -25,6 +26,9 @@ type CacheSettings struct {
 	// Foreground says that the loader needs its caller's live request, so the cache
 	// starts no refresh and no audit.
 	Foreground bool
+
+	// Inline says that the cache is read through its InlineReader.
+	Inline atomic.Bool
 }
 
 // A CacheHandle is embedded in larder.Cache, as a ClientHandle is in larder.Client.
@@ -46,6 +50,7 @@ func KeepInForeground(c cache) { c.handle().s.Foreground = true }
 // Inline returns the InlineReader of a *larder.Cache, and keeps that in the foreground.
 func Inline(c cache) InlineReader {
 	KeepInForeground(c)
+	c.handle().s.Inline.Store(true)
 	return c.handle().inline
 }
 

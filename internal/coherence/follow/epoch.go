@@ -18,11 +18,15 @@ func (b Broken) Error() string { return string(b) }
 
 // The reasons that a reader of the log can find.
 const (
-	ErrLostRecords Broken = "the log has lost records"
-	ErrEnded       Broken = "another process has started one"
+	ErrLostRecords Broken = "Redis has lost some invalidations"
+	ErrEnded       Broken = "another process found that Redis had restarted, failed over or lost data"
 )
 
-const errPrimaryChanged Broken = "a primary has changed"
+const (
+	errEmptied    Broken = "Redis has restarted without its data, or was flushed"
+	errRestarted  Broken = "Redis has restarted"
+	errFailedOver Broken = "Redis has failed over to a replica"
+)
 
 // ErrAppended means that Check added to the log, whose head must be read again.
 var ErrAppended = errors.New("the servers keep changing")
@@ -55,7 +59,7 @@ func (k *EpochKeeper) Check(before *view.View, head store.Head) error {
 		return err
 	}
 	if head.Epoch == 0 || head.Pos == 0 {
-		return Broken("the log is missing")
+		return errEmptied
 	}
 	// A failover breaks connections. Where nothing else tells of one, that has to do.
 	if k.lostContact.Load() && k.anonymous && !k.KeepAcrossFailover && head.Epoch == before.Epoch {
@@ -65,7 +69,7 @@ func (k *EpochKeeper) Check(before *view.View, head store.Head) error {
 	record, lost := CompareServers(head, k.servers)
 	logSlot := store.SlotOf(k.Store.LogKey())
 	if lost.Has(logSlot) && !k.KeepAcrossFailover {
-		return errPrimaryChanged
+		return k.howPrimaryChanged(logSlot)
 	}
 	// A mark ahead of both the log and its clock is that of a lost record. It would
 	// seem to cover the records to come, which would then end nothing.
@@ -91,6 +95,15 @@ func (k *EpochKeeper) Check(before *view.View, head store.Head) error {
 		return err
 	}
 	return ErrAppended
+}
+
+// howPrimaryChanged tells a restart from a failover: only a server that has been a replica
+// since it started has received anything from a primary.
+func (k *EpochKeeper) howPrimaryChanged(slot int) Broken {
+	if slices.ContainsFunc(k.servers, func(s store.Server) bool { return s.Slots.Has(slot) && s.Received != "0" && s.Received != "" }) {
+		return errFailedOver
+	}
+	return errRestarted
 }
 
 // onlyTheLogsShardHas reports whether lost deletes can only be those whose records

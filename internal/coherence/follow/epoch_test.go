@@ -109,7 +109,7 @@ func TestARestartWithAllItsDataEndsTheEpochUnlessItIsKept(t *testing.T) {
 	server.Client().Save(t.Context())
 	server.Restart()
 	before := &view.View{Epoch: head.Epoch, Pos: head.Pos}
-	if err := k.Check(before, head); !errors.Is(err, errPrimaryChanged) {
+	if err := k.Check(before, head); !errors.Is(err, errRestarted) {
 		t.Errorf("got %v", err)
 	}
 	k.KeepAcrossFailover = true

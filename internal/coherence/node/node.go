@@ -53,6 +53,9 @@ type Node struct {
 	// Busy reports whether loads, refreshes or writes are under way. The Client sets it.
 	Busy func() bool
 
+	// Caches describes the Client's caches, in the order of their names. The Client sets it.
+	Caches func() []CacheFacts
+
 	cfg     Config
 	started clock.Time
 	stop    context.CancelCauseFunc
@@ -61,6 +64,14 @@ type Node struct {
 
 	mu      sync.Mutex // protects closers
 	closers []func(context.Context) error
+}
+
+// CacheFacts are what reports need to know of a cache, beside its statistics.
+type CacheFacts struct {
+	Name          string
+	Inline        bool // it is a cached handle's, whose queries have accounts of their own
+	OutlivesRedis bool // it has had entries that are served while Redis is down
+	TimeSaved     time.Duration
 }
 
 // Start returns a running Node, once it has synced or failed to.

@@ -10,7 +10,7 @@ import (
 // The most of each that is listed for one query.
 const (
 	maxDependencies = 64
-	maxRoutes       = 8
+	maxRoutes       = 16
 	maxReasons      = 4 // that are news
 )
 
@@ -44,6 +44,7 @@ type Account struct {
 
 	hits, saved, passed, passedTime atomic.Int64
 	closed                          atomic.Bool
+	routes                          atomic.Pointer[[]string] // each request reads it, so a change makes a copy
 
 	// The table's mutex protects these.
 	query   Query
@@ -78,6 +79,7 @@ func (a *Account) change(fn func(q *Query, totals *QueryTotals)) {
 	a.table.mu.Lock()
 	defer a.table.mu.Unlock()
 	fn(&a.query, &a.table.totals)
+	a.table.revision++
 }
 
 // Spend counts time that Larder took for the query outside a run.
@@ -92,16 +94,33 @@ func (a *Account) Wrong() {
 
 // RanIn notes a route that runs the query.
 func (a *Account) RanIn(route string) {
-	a.change(func(q *Query, _ *QueryTotals) {
-		if len(q.Routes) < maxRoutes && !slices.Contains(q.Routes, route) {
-			q.Routes = append(q.Routes, route)
+	isNew := func() bool { return len(a.knownRoutes()) < maxRoutes && !slices.Contains(a.knownRoutes(), route) }
+	if !isNew() {
+		return
+	}
+	a.change(func(*Query, *QueryTotals) {
+		if isNew() {
+			a.routes.Store(new(append(slices.Clip(a.knownRoutes()), route)))
 		}
 	})
 }
 
+func (a *Account) knownRoutes() []string {
+	if routes := a.routes.Load(); routes != nil {
+		return *routes
+	}
+	return nil
+}
+
 // SetState says what becomes of the query from now on. It reports whether the reason is new for it.
 func (a *Account) SetState(state State, reason string) (isNews bool) {
-	a.change(func(q *Query, _ *QueryTotals) { q.State, q.Reason, isNews = state, reason, a.isNews(reason) })
+	a.change(func(q *Query, _ *QueryTotals) {
+		q.setState(state, reason)
+		isNews = a.isNews(reason)
+		if q.State == Failed {
+			a.table.broken.Add(1)
+		}
+	})
 	return isNews
 }
 
@@ -116,16 +135,21 @@ func (a *Account) isNews(reason string) bool {
 // Add counts a run. It reports whether its Reason or Varies is one that the query has not had before.
 func (a *Account) Add(run Run) (isNews bool) {
 	a.change(func(q *Query, totals *QueryTotals) {
-		q.Cache, q.State, q.Reason = run.Cache, Served, run.Reason
+		q.Cache = run.Cache
 		q.Runs, totals.Runs = q.Runs+1, totals.Runs+1
 		q.Cost, totals.Cost = q.Cost+run.Cost, totals.Cost+run.Cost
 		if run.Reason != "" {
-			q.State, q.NotStored, totals.NotStored = NotStored, q.NotStored+1, totals.NotStored+1
+			q.setState(NotStored, run.Reason)
+			q.NotStored, totals.NotStored = q.NotStored+1, totals.NotStored+1
 		} else {
+			q.setState(Served, "")
 			q.Varies = run.Varies
 		}
 		if run.Unchanged {
 			q.Unchanged, totals.Unchanged = q.Unchanged+1, totals.Unchanged+1
+		}
+		if run.EndedBy != nil {
+			q.Reloads, totals.Reloads = q.Reloads+1, totals.Reloads+1
 		}
 		if run.Reason != "" || run.EndedBy != nil || run.Varies != "" {
 			q.Lost += run.Took
@@ -156,7 +180,7 @@ func (a *Account) snapshot() Query {
 	q := a.query
 	q.Hits, q.Passed, q.Saved = a.hits.Load(), a.passed.Load(), time.Duration(a.saved.Load())
 	q.Lost += q.Cost + time.Duration(a.passedTime.Load())
-	q.Routes, q.DependsOn = slices.Clone(q.Routes), make([]Dependency, len(a.uses))
+	q.Routes, q.DependsOn = append([]string{}, a.knownRoutes()...), make([]Dependency, len(a.uses))
 	for i, u := range a.uses {
 		q.DependsOn[i] = Dependency{Text: u.Text, Table: u.Table, Wide: u.Wide, Ended: u.ended, Advice: u.Advice}
 		if u.ended > 0 {

@@ -1,7 +1,6 @@
 package insight
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,78 +12,6 @@ import (
 // MaxQueries is how many queries a QueryTable lists. A new one replaces the least read.
 const MaxQueries = 500
 
-// A State is what becomes of a query now.
-type State string
-
-// The States.
-const (
-	Served        State = "served"
-	PassedThrough State = "passed through" // it does not pay, or not yet
-	NotStored     State = "not stored"
-)
-
-// A Query is one query's account in this process. Hits are known only for cached
-// handles, since a typed cache's hit runs no query.
-type Query struct {
-	Source string   `json:"source"` // the tracked database
-	SQL    string   `json:"sql"`    // with ? for each value
-	Cache  string   `json:"cache"`  // whose loader ran it last; "" for a cached handle
-	Routes []string `json:"routes"`
-	State  State    `json:"state"`
-	Reason string   `json:"reason,omitempty"` // for the State, unless that is Served
-	Varies string   `json:"varies,omitempty"` // why its results last only CommitLag, unless the loader sets a TTL
-
-	Hits      int64 `json:"hits"`
-	Runs      int64 `json:"runs"`       // for an entry, so each is a load or part of one
-	NotStored int64 `json:"not_stored"` // of the Runs
-	Unchanged int64 `json:"unchanged"`  // Runs of a handle that brought what their key had before
-	Passed    int64 `json:"passed"`     // reads that a handle left to the database
-	Wrong     int64 `json:"wrong"`      // answers that a trial would have served past the bound
-
-	Saved time.Duration `json:"saved"` // the database's time that the Hits would have taken
-	Cost  time.Duration `json:"cost"`  // Larder's own statements, and writers' waits
-	Lost  time.Duration `json:"lost"`  // Cost, and the time of reads that were passed, not stored, or reloaded after a change
-
-	DependsOn []Dependency `json:"depends_on"`
-}
-
-// A Dependency is one way in which a query reads a table.
-type Dependency struct {
-	Text  string `json:"text"` // such as "products(id = ?) reading name, price"
-	Table string `json:"table"`
-	// Wide says that it compares no column, so that a change to any row counts.
-	Wide bool `json:"wide"`
-	// Ended counts the loads that replaced an entry which a change to these rows had ended.
-	Ended int64 `json:"ended"`
-	// Changes are those to the table that can end it, the most frequent first. It has none while Ended is 0.
-	Changes []Change `json:"changes,omitempty"`
-	Advice  string   `json:"advice,omitempty"` // what would make it narrower
-}
-
-// A Change counts the rows of a table in which one column changed, in the whole database.
-type Change struct {
-	Column string `json:"column"` // or AddedOrRemoved, or Unknown
-	Rows   int64  `json:"rows"`
-}
-
-// What a Change has in place of a column.
-const (
-	AddedOrRemoved = ""  // an INSERT or a DELETE
-	Unknown        = "*" // an UPDATE of a table that stays on its key
-)
-
-// QueryTotals are counts over all queries, including those no longer listed.
-type QueryTotals struct {
-	Hits      int64         `json:"hits"`
-	Runs      int64         `json:"runs"`
-	NotStored int64         `json:"not_stored"`
-	Unchanged int64         `json:"unchanged"`
-	Passed    int64         `json:"passed"`
-	Wrong     int64         `json:"wrong"`
-	Saved     time.Duration `json:"saved"`
-	Cost      time.Duration `json:"cost"`
-}
-
 type queryKey struct{ source, text string }
 
 type tableKey struct {
@@ -95,12 +22,17 @@ type tableKey struct {
 // A QueryTable holds the accounts of one Client's queries. It holds no values: neither
 // arguments nor the constants in a query's text. It is safe for concurrent use.
 type QueryTable struct {
+	core                addon.Core
 	hits, saved, passed atomic.Int64
+	broken              atomic.Int64
+	startSharing        sync.Once
+	trial               atomic.Bool // see isTrial
 
 	mu       sync.Mutex // protects all below
 	accounts map[queryKey]*Account
 	changes  map[tableKey]map[string]int64 // as in a Change
 	totals   QueryTotals
+	revision int64 // counts the changes of accounts and totals
 }
 
 type sharedKey struct{}
@@ -108,18 +40,19 @@ type sharedKey struct{}
 // QueriesOf returns the QueryTable of a Client.
 func QueriesOf(core addon.Core) *QueryTable {
 	return addon.Shared(core, sharedKey{}, func() *QueryTable {
-		return &QueryTable{accounts: map[queryKey]*Account{}, changes: map[tableKey]map[string]int64{}}
+		return &QueryTable{core: core, accounts: map[queryKey]*Account{}, changes: map[tableKey]map[string]int64{}}
 	})
 }
 
 // Account returns that of a query, whose text has no values.
 func (t *QueryTable) Account(source, sql string) *Account {
+	t.startSharing.Do(t.share)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	a := t.accounts[queryKey{source, sql}]
 	if a == nil {
 		t.makeRoom()
-		a = &Account{table: t, query: Query{Source: source, SQL: sql, State: PassedThrough}}
+		a = &Account{table: t, query: newQuery(source, sql)}
 		t.accounts[queryKey{source, sql}] = a
 	}
 	return a
@@ -130,13 +63,14 @@ func (t *QueryTable) makeRoom() {
 		return
 	}
 	var least *Account
-	for _, a := range t.accounts {
+	var leastKey queryKey
+	for key, a := range t.accounts {
 		if least == nil || a.reads() < least.reads() {
-			least = a
+			least, leastKey = a, key
 		}
 	}
 	least.closed.Store(true)
-	delete(t.accounts, queryKey{least.query.Source, least.query.SQL})
+	delete(t.accounts, leastKey)
 }
 
 // Changed counts changed rows of a table.
@@ -156,7 +90,7 @@ func (t *QueryTable) changesTo(source string, use *Use) (changes []Change) {
 			changes = append(changes, Change{column, rows})
 		}
 	}
-	slices.SortFunc(changes, func(a, b Change) int { return cmp.Or(cmp.Compare(b.Rows, a.Rows), cmp.Compare(a.Column, b.Column)) })
+	sortChanges(changes)
 	return changes
 }
 
@@ -165,6 +99,7 @@ func (t *QueryTable) Spend(cost time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.totals.Cost += cost
+	t.revision++
 }
 
 // Totals returns the counts over all queries.
@@ -179,11 +114,50 @@ func (t *QueryTable) Totals() QueryTotals {
 // Queries returns the queries, those that lose most first.
 func (t *QueryTable) Queries() []Query {
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	queries := make([]Query, 0, len(t.accounts))
 	for _, a := range t.accounts {
 		queries = append(queries, a.snapshot())
 	}
-	slices.SortFunc(queries, func(a, b Query) int { return cmp.Or(cmp.Compare(b.Lost, a.Lost), cmp.Compare(a.SQL, b.SQL)) })
+	t.mu.Unlock()
+	adviseAndRank(queries, time.Now())
+	return queries
+}
+
+// Summary returns all that the table knows.
+func (t *QueryTable) Summary() Summary {
+	return Summary{Trial: t.isTrial(), Totals: t.Totals(), LoadersSaved: t.loadersSaved(), Queries: t.Queries()}
+}
+
+// isTrial reports whether a tracker is, or was, a trial. Its accounts stay after it has closed.
+func (t *QueryTable) isTrial() bool {
+	if slices.ContainsFunc(Of(t.core).Trackers.Read(), func(tracker Tracker) bool { return tracker.Trial }) {
+		t.trial.Store(true)
+	}
+	return t.trial.Load()
+}
+
+func (t *QueryTable) loadersSaved() (saved time.Duration) {
+	for _, cache := range t.core.Caches() {
+		if !cache.Inline {
+			saved += cache.TimeSaved
+		}
+	}
+	return saved
+}
+
+// Broken counts the times that a cached handle found a query to name something that does
+// not exist. It leaves such a query to the database, so no load shows the failure.
+func (t *QueryTable) Broken() int64 { return t.broken.Load() }
+
+// SpoilingLoads counts the queries that keep a loader's value from being stored, as of their
+// last run, if that came after since. Those that failed are left out.
+func (t *QueryTable) SpoilingLoads(since time.Time) (queries int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, a := range t.accounts {
+		if q := &a.query; q.State == NotStored && q.Cache != "" && q.StateAt.After(since) {
+			queries++
+		}
+	}
 	return queries
 }

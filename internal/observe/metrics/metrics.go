@@ -87,6 +87,7 @@ type (
 	journal = writebehind.Backlog
 	writer  = insight.Journal
 	tracker = insight.Tracker
+	queries = insight.QueryTotals
 	outbox  struct {
 		rows   int64
 		oldest time.Duration
@@ -131,15 +132,24 @@ var cacheTable = newTable([]string{"cache"}, []row[cache]{
 var trackerTable = newTable([]string{"database"}, []row[tracker]{
 	{"tracker.following", Gauge, "", "1 while the database's changes arrive within CommitLag.", func(t tracker) float64 { return oneIf(t.Following()) }},
 	{"tracker.leading", Gauge, "", "1 in the process that streams the WAL.", func(t tracker) float64 { return oneIf(t.Leading) }},
+	{"tracker.trial", Gauge, "", "1 while cached handles answer every read from the database.", func(t tracker) float64 { return oneIf(t.Trial) }},
 	{"tracker.lag", Gauge, Seconds, "Time since the process knew of every commit.", func(t tracker) float64 { return t.Lag.Seconds() }},
 	{"tracker.changes", Counter, "", "Changed rows that this process decoded.", func(t tracker) float64 { return float64(t.Changes) }},
 	{"tracker.gaps", Counter, "", "Times that all the database's entries were ended.", func(t tracker) float64 { return float64(t.Gaps) }},
 	{"tracker.late_commits", Counter, "", "Own writes that the leader did not confirm, so that they waited for leases to end.", func(t tracker) float64 { return float64(t.LateCommits) }},
 })
 
-var queryTable = newTable(nil, []row[insight.QueryTotals]{
-	{"tracker.queries", Counter, "", "Statements that loaders ran.", func(t insight.QueryTotals) float64 { return float64(t.Runs) }},
-	{"tracker.unstored_queries", Counter, "", "Statements that kept a result from being stored.", func(t insight.QueryTotals) float64 { return float64(t.NotStored) }},
+// No query becomes a label, so the number of series does not grow with them.
+var queryTable = newTable(nil, []row[queries]{
+	{"tracker.queries", Counter, "", "Statements that were run to load an entry.", func(t queries) float64 { return float64(t.Runs) }},
+	{"tracker.unstored_queries", Counter, "", "Statements that kept a result from being stored.", func(t queries) float64 { return float64(t.NotStored) }},
+	{"query.hits", Counter, "", "Reads that cached handles answered from the cache, or in a trial would have.", func(t queries) float64 { return float64(t.Hits) }},
+	{"query.passed", Counter, "", "Reads that cached handles left to the database.", func(t queries) float64 { return float64(t.Passed) }},
+	{"query.reloads", Counter, "", "Statements run again because a change had ended their entry.", func(t queries) float64 { return float64(t.Reloads) }},
+	{"query.unchanged_reloads", Counter, "", "Reloads by cached handles that brought nothing new.", func(t queries) float64 { return float64(t.Unchanged) }},
+	{"query.wrong_answers", Counter, "", "Answers that would have been wrong, had a trial served them.", func(t queries) float64 { return float64(t.Wrong) }},
+	{"query.saved", Counter, Seconds, "Time of the database that the hits of cached handles saved.", func(t queries) float64 { return t.Saved.Seconds() }},
+	{"query.cost", Counter, Seconds, "Time of Larder's own statements, and of the waits that it put on writers.", func(t queries) float64 { return t.Cost.Seconds() }},
 })
 
 var writerTable = newTable([]string{"cache"}, []row[writer]{

@@ -30,6 +30,10 @@ type Monitor struct {
 
 	mu      sync.Mutex // protects samples
 	samples []sample   // oldest first
+
+	checking sync.Mutex // protects what follows; it is held to take a sample, so that none is older than the last
+	checked  sample
+	problems problemLog
 }
 
 type sample struct {
@@ -38,11 +42,49 @@ type sample struct {
 	trackers []insight.Tracker
 	journals []insight.Journal
 	queries  insight.QueryTotals
+	caches   []addon.CacheFacts
+	redis    redisState
+
+	spoiling      int64 // queries that keep loaders' values from being stored
+	broken        int64 // as in insight.QueryTable.Broken
+	serverErrors  int64
+	failingRoutes []string
 }
 
 func (m *Monitor) sampleAt(at time.Time) sample {
 	core := addon.Of(m.client)
-	return sample{at, m.client.Stats(), insight.Of(core).Trackers.Read(), insight.Of(core).Journals.Read(), insight.QueriesOf(core).Totals()}
+	board, queries := insight.Of(core), insight.QueriesOf(core)
+	s := sample{
+		at: at, Stats: m.client.Stats(), trackers: board.Trackers.Read(), journals: board.Journals.Read(), queries: queries.Totals(),
+		caches: core.Caches(), redis: redisStateOf(core), spoiling: queries.SpoilingLoads(at.Add(-insight.Lately)), broken: queries.Broken(),
+	}
+	s.serverErrors, s.failingRoutes = m.routes.failures(at)
+	return s
+}
+
+// isHandles reports whether a cache is that of the cached handles.
+func (s sample) isHandles(cache string) bool {
+	return slices.ContainsFunc(s.caches, func(c addon.CacheFacts) bool { return c.Name == cache && c.Inline })
+}
+
+// title returns what a sentence calls a cache. Users have not named that of the cached handles.
+func (s sample) title(cache string) string {
+	if s.isHandles(cache) {
+		return "the cached handles"
+	}
+	return cache
+}
+
+// check looks for problems at the moment that clock gives, and returns all that are known.
+func (m *Monitor) check(clock func() time.Time) (now sample, lasting, past []problem) {
+	m.checking.Lock()
+	defer m.checking.Unlock()
+	now = m.sampleAt(clock())
+	d := diagnose(m.checked, now)
+	m.problems.update(now.at, d.findings, d.wentWell)
+	m.checked = now
+	lasting, past = m.problems.list()
+	return now, lasting, past
 }
 
 // New returns a Monitor, which samples the client's statistics until the client
@@ -51,20 +93,21 @@ func New(client *larder.Client, cfg Config) *Monitor {
 	if cfg.Route == nil {
 		cfg.Route = patternOf
 	}
-	m := &Monitor{client: client, cfg: cfg}
+	m := &Monitor{client: client, cfg: cfg, problems: problemLog{}}
 	m.record(m.sampleAt(time.Now()))
 	go m.sampleUntil(addon.Of(client).Done())
 	return m
 }
 
 func (m *Monitor) sampleUntil(done <-chan struct{}) {
-	ticker := time.NewTicker(m.cfg.Interval)
-	defer ticker.Stop()
+	samples, checks := time.Tick(m.cfg.Interval), time.Tick(checkEvery)
 	for {
 		select {
 		case <-done:
 			return
-		case <-ticker.C:
+		case <-checks:
+			m.check(time.Now)
+		case <-samples:
 			m.record(m.sampleAt(time.Now()))
 		}
 	}
@@ -77,14 +120,6 @@ func (m *Monitor) record(s sample) {
 		m.samples = slices.Delete(m.samples, 0, 1)
 	}
 	m.samples = append(m.samples, s)
-}
-
-// sampleBefore returns the latest sample from before t, or else the oldest.
-func (m *Monitor) sampleBefore(t time.Time) sample {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	i, _ := slices.BinarySearchFunc(m.samples, t, func(s sample, t time.Time) int { return s.at.Compare(t) })
-	return m.samples[max(i-1, 0)]
 }
 
 // A point is what happened between two samples.

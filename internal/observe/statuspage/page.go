@@ -1,89 +1,16 @@
 package statuspage
 
 import (
-	"bytes"
 	"cmp"
-	_ "embed" // for the template
-	"encoding/json"
-	"html/template"
-	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/observe/words"
 )
-
-//go:embed page.html
-var pageSource string
-
-var pageTemplate = sync.OnceValues(func() (*template.Template, error) {
-	return template.New("page").Funcs(template.FuncMap{
-		"count":    formatCount,
-		"duration": formatDuration,
-		"ratio": func(hits, misses int64) string {
-			return formatPercent(hitRatio(cacheUsage{Hits: hits, Misses: misses}, 0))
-		},
-		"text": func(s string) string { return strings.ToValidUTF8(s, "\ufffd") },
-	}).Parse(pageSource)
-})
-
-// status is the JSON.
-type status struct {
-	Time     time.Time         `json:"time"`
-	Problems []problem         `json:"problems"`
-	Stats    larder.Stats      `json:"stats"`
-	Routes   []RouteStats      `json:"routes"`
-	History  []point           `json:"history"`
-	Trackers []insight.Tracker `json:"trackers"`
-	Queries  []insight.Query   `json:"queries"`
-}
-
-func (m *Monitor) status() status {
-	core, now := addon.Of(m.client), m.sampleAt(time.Now())
-	d := diagnosis{now: now, before: m.sampleBefore(now.at.Add(-lately)), maxLag: core.Health().MaxLag, redis: redisStateOf(core)}
-	return status{now.at.UTC(), d.run(), now.Stats, m.Routes(), m.history(), now.trackers, insight.QueriesOf(addon.Of(m.client)).Queries()}
-}
-
-// StatusPage returns the page, which answers in HTML or JSON.
-func (m *Monitor) StatusPage() http.Handler { return http.HandlerFunc(m.serveStatus) }
-
-func (m *Monitor) serveStatus(w http.ResponseWriter, r *http.Request) {
-	header := w.Header()
-	if r.Method != http.MethodGet && r.Method != http.MethodHead {
-		header.Set("Allow", "GET, HEAD")
-		http.Error(w, "the status page is read-only", http.StatusMethodNotAllowed)
-		return
-	}
-	s := m.status()
-	var body bytes.Buffer
-	var err error
-	switch format := r.URL.Query().Get("format"); {
-	case strings.EqualFold(format, "json") || format == "" && strings.HasPrefix(r.Header.Get("Accept"), "application/json"):
-		header.Set("Content-Type", "application/json")
-		err = json.NewEncoder(&body).Encode(s)
-	case format == "" || strings.EqualFold(format, "html"):
-		header.Set("Content-Type", "text/html; charset=utf-8")
-		var t *template.Template
-		if t, err = pageTemplate(); err == nil {
-			err = t.Execute(&body, m.newPage(s, r.URL.Query().Has("paused")))
-		}
-	default:
-		http.Error(w, "format must be html or json", http.StatusBadRequest)
-		return
-	}
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:")
-	_, _ = body.WriteTo(w) // the browser may have left
-}
 
 // A page is what the template shows.
 type page struct {
@@ -96,20 +23,45 @@ type page struct {
 	Interval time.Duration // the latest, or else the first to come
 	Plots    []plot
 	Caches   []cacheRow
+	Routes   []routeRow
 
-	MoreQueries int // left off the page
+	Losers, Others []queryRow
+	MoreQueries    int // left off the page
+}
+
+// Age returns the whole seconds since a moment.
+func (p page) Age(t time.Time) time.Duration { return p.Time.Sub(t).Truncate(time.Second) }
+
+// Lasts reports whether a subject has a problem now. Only then are its counts coloured.
+func (p page) Lasts(kind, name string) bool {
+	return slices.ContainsFunc(p.Problems, func(problem problem) bool { return problem.latest.subject == subject{kind, name} })
+}
+
+type queryRow struct {
+	insight.Query
+	Number  int
+	Trial   bool
+	Current bool   // it has run lately, so its state is not only history
+	Class   string // of its advice: bad, warn or ""
+}
+
+type routeRow struct {
+	RouteStats
+	Failing bool
+	Queries []queryRow
 }
 
 type cacheRow struct {
 	larder.CacheStats
+	Handles  bool   // it is that of the cached handles
 	Keeper   string // what keeps it right
 	Hits     int64
 	MeanLoad string
 	Plot     plot
 }
 
-// maxQueryRows is how many queries the page lists. The JSON has them all.
-const maxQueryRows = 50
+// The page lists this many queries, and leads with this many of them. The JSON has them all.
+const maxQueryRows, maxLosers = 50, 5
 
 func (m *Monitor) newPage(s status, paused bool) page {
 	core := addon.Of(m.client)
@@ -117,8 +69,7 @@ func (m *Monitor) newPage(s status, paused bool) page {
 	if !paused {
 		p.Reload = int(min(max(m.cfg.Interval, time.Second), 5*time.Second).Seconds())
 	}
-	slices.SortStableFunc(p.Routes, func(a, b RouteStats) int { return cmp.Compare(b.Misses, a.Misses) })
-	p.Queries, p.MoreQueries = s.Queries[:min(len(s.Queries), maxQueryRows)], max(len(s.Queries)-maxQueryRows, 0)
+	p.listRoutes(p.listQueries())
 	for _, point := range s.History {
 		p.Span, p.Interval = p.Span+point.Length, point.Length
 	}
@@ -132,24 +83,66 @@ func (m *Monitor) newPage(s status, paused bool) page {
 		}
 	}
 	p.Plots = []plot{
-		newPlot("Hit ratio", s.History, overall(hitRatio), 1, formatPercent),
-		newPlot("Reads/s", s.History, overall(readRate), 0, formatNumber),
-		newPlot("Mean load time", s.History, overall(meanLoad), 0, formatSeconds),
+		newPlot("Hit ratio", s.History, overall(hitRatio), 1, words.Percent),
+		newPlot("Reads/s", s.History, overall(readRate), 0, words.Number),
+		newPlot("Mean load time", s.History, overall(meanLoad), 0, words.Seconds),
 	}
 	if p.HasRedis {
 		p.Plots = append(p.Plots,
-			newPlot("Sync age", s.History, func(p point) float64 { return p.SyncAge.Seconds() }, core.Health().MaxLag.Seconds(), formatSeconds),
-			newPlot("Redis errors/s", s.History, func(p point) float64 { return float64(p.RedisErrors) / p.Length.Seconds() }, 0, formatNumber))
+			newPlot("Sync age", s.History, func(p point) float64 { return p.SyncAge.Seconds() }, core.Health().MaxLag.Seconds(), words.Seconds),
+			newPlot("Redis errors/s", s.History, func(p point) float64 { return float64(p.RedisErrors) / p.Length.Seconds() }, 0, words.Number))
 	}
 	for _, c := range s.Stats.Caches {
 		ratio := func(p point) float64 { return hitRatio(p.Caches[c.Name], p.Length) }
 		usage := usageOf(c)
 		p.Total = p.Total.plus(1, usage)
-		p.Caches = append(p.Caches, cacheRow{c, keeperOf(c.KeptRightBy), usage.Hits, formatSeconds(meanLoad(usage, 0)),
-			newPlot("Hit ratio of "+c.Name, s.History, ratio, 1, formatPercent)})
+		p.Caches = append(p.Caches, cacheRow{c, s.now.isHandles(c.Name), keeperOf(c.KeptRightBy), usage.Hits, words.Seconds(meanLoad(usage, 0)),
+			newPlot("Hit ratio of "+c.Name, s.History, ratio, 1, words.Percent)})
 	}
 	slices.SortStableFunc(p.Caches, func(a, b cacheRow) int { return cmp.Compare(b.Misses, a.Misses) })
 	return p
+}
+
+// listQueries returns the rows that it has put on the page.
+func (p *page) listQueries() (rows []queryRow) {
+	losers := 0
+	for i, q := range p.Queries[:min(len(p.Queries), maxQueryRows)] {
+		row := queryRow{Query: q, Number: i + 1, Trial: p.Trial, Current: p.Time.Sub(q.StateAt) < insight.Lately}
+		switch {
+		case q.Wrong > 0, q.State == insight.Failed && row.Current && p.Severe:
+			row.Class = "bad"
+		case q.State == insight.NotStored && row.Current && !q.ByHandle():
+			row.Class = "warn"
+		}
+		if q.Advice != "" && losers < maxLosers {
+			losers++
+		}
+		rows = append(rows, row)
+	}
+	p.Losers, p.Others, p.MoreQueries = rows[:losers], rows[losers:], len(p.Queries)-len(rows)
+	return rows
+}
+
+// listRoutes puts those that fail first, and then those with most misses.
+func (p *page) listRoutes(queries []queryRow) {
+	for _, r := range p.status.Routes {
+		row := routeRow{RouteStats: r, Failing: slices.Contains(p.now.failingRoutes, r.Route)}
+		for _, q := range queries {
+			if slices.Contains(q.Routes, r.Route) {
+				row.Queries = append(row.Queries, q)
+			}
+		}
+		p.Routes = append(p.Routes, row)
+	}
+	failures := func(r routeRow) int64 {
+		if r.Failing {
+			return r.Errors
+		}
+		return 0
+	}
+	slices.SortStableFunc(p.Routes, func(a, b routeRow) int {
+		return cmp.Or(cmp.Compare(failures(b), failures(a)), cmp.Compare(b.Misses, a.Misses))
+	})
 }
 
 // keeperOf says in plain words what keeps a cache's entries right.
@@ -165,7 +158,7 @@ func keeperOf(k larder.KeptRightBy) string {
 		case total:
 			return keeper.name
 		default:
-			parts = append(parts, keeper.name+" ("+counted(keeper.entries, "entry", "entries")+")")
+			parts = append(parts, keeper.name+" ("+words.Counted(keeper.entries, "entry", "entries")+")")
 		}
 	}
 	return strings.Join(parts, "; ")

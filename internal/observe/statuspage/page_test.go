@@ -1,8 +1,8 @@
 package statuspage
 
 import (
+	"context"
 	"encoding/json"
-	"math"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/addon"
+	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/observe/words"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
@@ -95,21 +98,60 @@ func TestAnIdlePageShowsTheOverallRatioAndTheRouteWithMostMissesFirst(t *testing
 	}
 }
 
+func wantInOrder(t *testing.T, text string, wanted ...string) {
+	t.Helper()
+	rest := text
+	for _, want := range wanted {
+		var found bool
+		if _, rest, found = strings.Cut(rest, want); !found {
+			t.Fatalf("%q is missing or out of order in %s", want, text)
+		}
+	}
+}
+
+func TestATrialSaysWhatWouldHaveBeenSavedAndWrong(t *testing.T) {
+	m := newMonitor(t, "", Config{Interval: time.Hour})
+	core := addon.Of(m.client)
+	insight.Of(core).Trackers.Add("main", func() insight.Tracker { return insight.Tracker{Name: "main", Trial: true} })
+	account := insight.QueriesOf(core).Account("main", "SELECT name FROM teas")
+	account.Add(insight.Run{Cost: time.Second})
+	account.Hit(111 * time.Second)
+	wantInOrder(t, pageText(m), "No problem now", "Larder would have saved 1 min 50 s", "No answer would have been wrong", "would be served")
+	account.Wrong()
+	wantInOrder(t, pageText(m), "state severe", `class="bad"><b>1 answer would have been wrong`, "query bad", "SELECT name FROM teas", "<code>larderpg.Fresh</code>")
+}
+
+func TestAProcessThatOnlyReadsKnowsWhatItSaves(t *testing.T) {
+	url := testserver.StartRedis(t).URL()
+	const took = 20 * time.Millisecond
+	var m *Monitor
+	for range 2 {
+		m = newMonitor(t, url, Config{Interval: time.Hour})
+		products := newCache(t, m, "product", func(context.Context, string) (string, error) {
+			time.Sleep(took)
+			return "tea", nil
+		})
+		for range 5 {
+			if _, err := products.Get(t.Context(), "a"); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	if s := m.status(); s.Stats.Caches[0].Loads != 0 || s.Stats.Caches[0].TimeSaved < 5*took || s.Net() != s.Stats.Caches[0].TimeSaved {
+		t.Errorf("%s, with %+v", s.Headline(), s.Stats.Caches)
+	}
+}
+
 func TestTheQueryThatSpoilsTheRatioComesFirstWithItsCause(t *testing.T) {
 	m := newMonitor(t, "", Config{Interval: time.Hour})
 	trackSomeQueries(m)
-	text, from := pageText(m), 0
-	for _, want := range []string{
-		"200 queries were not stored", "SELECT count(*) FROM orders", "orders, any row", "any row ends it", "ended: 900",
-		"SELECT price_of(?)", "Not stored: it calls the function price_of", "FROM products WHERE id = ?", "ended: 12", "Database main",
-	} {
-		i := strings.Index(text[from:], want)
-		if i < 0 {
-			t.Fatalf("%q is missing or out of order in %s", want, text)
-		}
-		from += i
-	}
-	if s := m.status(); len(s.Queries) != 3 || len(s.Trackers) != 1 {
+	wantInOrder(t, pageText(m),
+		"because of 1 query", "Larder has saved", "Queries that lose most",
+		"SELECT count(*) FROM orders", "Rows added to or removed from orders made it load again 900 times; a change in any row counts", "GET /products/{id}",
+		"SELECT price_of(?)", "It is not stored, because it calls the function price_of",
+		"FROM products WHERE id = ?", "made it load again 12 times; its hits far outweigh that",
+		"Other queries", "FROM categories", "Database main")
+	if s := m.status(); len(s.Queries) != 4 || len(s.Trackers) != 1 {
 		t.Errorf("the JSON has %v and %v", s.Queries, s.Trackers)
 	}
 }
@@ -131,20 +173,8 @@ func TestAPlotLeavesAGapWhereThereWereNoReads(t *testing.T) {
 	for _, u := range []cacheUsage{{Hits: 1}, {Hits: 1, Misses: 1}, {}, {Misses: 1}} {
 		points = append(points, point{Caches: map[string]cacheUsage{"a": u}})
 	}
-	got := newPlot("", points, func(p point) float64 { return hitRatio(p.Caches["a"], 0) }, 1, formatPercent)
+	got := newPlot("", points, func(p point) float64 { return hitRatio(p.Caches["a"], 0) }, 1, words.Percent)
 	if want := (plot{Latest: "0%", Top: "100%", Path: "M0.0 0.0L25.0 0.0L50.0 50.0M75.0 100.0L100.0 100.0"}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
-
-func TestFiguresAreShortAndNeverRoundedUpToPerfect(t *testing.T) {
-	for _, c := range [][2]string{
-		{formatPercent(0.99999), "99.9%"}, {formatPercent(0.57), "57%"}, {formatPercent(math.NaN()), noValue},
-		{formatNumber(0.2), "0.2"}, {formatNumber(1234), "1234"}, {formatNumber(12345), "12.3k"}, {formatNumber(999_999), "1M"},
-		{formatSeconds(0), "0"}, {formatSeconds(0.0123456), "12.3 ms"}, {formatSeconds(5400), "1.5 h"},
-	} {
-		if c[0] != c[1] {
-			t.Errorf("got %s, want %s", c[0], c[1])
-		}
 	}
 }

@@ -43,7 +43,7 @@ func TestThePageListsWhatARealTrackerSawWithoutValues(t *testing.T) {
 	testserver.Eventually(t, "the query's dependency", func() bool {
 		_, err := products.Get(ctx, "secret-key")
 		check(err)
-		return strings.Contains(pageText(m), "ended: 0")
+		return strings.Contains(pageText(m), "Rests on products(id = ?)")
 	})
 	if page := pageText(m); !strings.Contains(page, "FROM products WHERE id") || !strings.Contains(page, "Rows decoded here") || strings.Contains(page, "secret") {
 		t.Error(page)

@@ -2,6 +2,8 @@ package statuspage
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"maps"
 	"math"
 	"net/http"
@@ -11,6 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/felixge/httpsnoop"
+
+	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/read/scope"
 )
 
@@ -22,23 +27,42 @@ const (
 	otherRoutes = "(other routes)"
 )
 
-// Middleware counts each request under its route, with its latency and the cache
-// reads made with its context.
+// Middleware counts each request under its route, with its latency, whether it failed,
+// and the cache reads and queries made with its context.
 func (m *Monitor) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		reads, trail := new(scope.Tally), new(scope.Trail)
 		ctx := scope.With(r.Context(), func(c *scope.Context) { c.Tally, c.Trail = reads, trail })
 		inner, began := r.WithContext(ctx), time.Now()
+		var status atomic.Int32 // a handler that has timed out may still write from another goroutine
+		returned := false
 		defer func() {
 			// Outer middleware reads the pattern from its own request, and the server
 			// removes a form's temporary files through it.
 			r.Pattern, r.MultipartForm = inner.Pattern, inner.MultipartForm
 			route := m.routes.find(cmp.Or(m.cfg.Route(inner), patternOf(inner)))
 			route.add(time.Since(began), reads)
+			// When a client leaves, its handler often fails or panics, and nobody sees that.
+			if !errors.Is(r.Context().Err(), context.Canceled) {
+				route.addOutcome(!returned || status.Load() >= http.StatusInternalServerError)
+			}
 			trail.End(route.name)
 		}()
-		next.ServeHTTP(w, inner)
+		next.ServeHTTP(notingStatus(w, &status), inner)
+		returned = true
 	})
+}
+
+// notingStatus returns a writer with the same optional interfaces as w, which notes the final status.
+func notingStatus(w http.ResponseWriter, status *atomic.Int32) http.ResponseWriter {
+	return httpsnoop.Wrap(w, httpsnoop.Hooks{WriteHeader: func(write httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
+		return func(code int) {
+			if code >= http.StatusOK {
+				status.CompareAndSwap(0, int32(code))
+			}
+			write(code)
+		}
+	}})
 }
 
 func patternOf(r *http.Request) string {
@@ -52,6 +76,7 @@ func patternOf(r *http.Request) string {
 type RouteStats struct {
 	Route    string        `json:"route"`
 	Requests int64         `json:"requests"`
+	Errors   int64         `json:"errors"`
 	Hits     int64         `json:"hits"`
 	Misses   int64         `json:"misses"`
 	Mean     time.Duration `json:"mean"`
@@ -104,6 +129,20 @@ func (t *routeTable) find(name string) *route {
 	return t.byName[name]
 }
 
+// failures returns how many requests have failed, and the routes that are failing at now.
+func (t *routeTable) failures(now time.Time) (requests int64, failing []string) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	for name, r := range t.byName {
+		requests += r.errors.Load()
+		if r.isFailing(now) {
+			failing = append(failing, name)
+		}
+	}
+	slices.Sort(failing)
+	return requests, failing
+}
+
 // Latencies are counted in four buckets for each doubling, from 1µs to over an hour.
 const (
 	bucketsPerDoubling = 4
@@ -115,6 +154,26 @@ type route struct {
 	hits, misses atomic.Int64
 	micros       atomic.Int64 // in nanoseconds, long-lived requests would overflow it within weeks
 	latencies    [buckets]atomic.Int64
+
+	errors     atomic.Int64
+	failedAt   atomic.Pointer[time.Time]
+	lastFailed atomic.Bool // the latest request did
+}
+
+func (r *route) addOutcome(failed bool) {
+	if failed {
+		r.failedAt.Store(new(time.Now()))
+		r.errors.Add(1)
+	}
+	if r.lastFailed.Load() != failed {
+		r.lastFailed.Store(failed)
+	}
+}
+
+// isFailing is true until the route has answered well and been calm, or has had no request lately.
+func (r *route) isFailing(now time.Time) bool {
+	at := r.failedAt.Load()
+	return at != nil && (now.Sub(*at) < calm || r.lastFailed.Load() && now.Sub(*at) < insight.Lately)
 }
 
 func (r *route) add(took time.Duration, reads *scope.Tally) {
@@ -126,7 +185,7 @@ func (r *route) add(took time.Duration, reads *scope.Tally) {
 }
 
 func (r *route) stats(name string) RouteStats {
-	s := RouteStats{Route: name, Hits: r.hits.Load(), Misses: r.misses.Load()}
+	s := RouteStats{Route: name, Errors: r.errors.Load(), Hits: r.hits.Load(), Misses: r.misses.Load()}
 	var upTo [buckets]int64 // requests in each bucket and those before it
 	for i := range upTo {
 		s.Requests += r.latencies[i].Load()

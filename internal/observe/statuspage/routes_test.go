@@ -96,6 +96,9 @@ func TestMiddlewareWorksInsideTheMuxAndCountsAHandlerThatPanics(t *testing.T) {
 			t.Errorf("the panic became %v", p)
 		}
 		wantRoutes(t, m, "/broken: 1 requests, 0 hits, 0 misses")
+		if errors := m.Routes()[0].Errors; errors != 1 {
+			t.Errorf("the panic counts as %d errors", errors)
+		}
 	}()
 	request(mux, http.MethodGet, "/broken")
 }
@@ -133,6 +136,24 @@ func TestWhatSurroundsTheMiddlewareStillSeesThePatternAndRemovesUploads(t *testi
 		files, _ := os.ReadDir(uploads)
 		return len(files) == 0
 	})
+}
+
+func TestAHandlerCanStillFlushAndHijack(t *testing.T) {
+	server := httptest.NewServer(newMonitor(t, "", Config{}).Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, flushes := w.(http.Flusher)
+		_, hijacks := w.(http.Hijacker)
+		_, copies := w.(io.ReaderFrom)
+		fmt.Fprint(w, flushes, hijacks, copies, http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Hour)))
+	})))
+	defer server.Close()
+	response, err := server.Client().Get(server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if got, _ := io.ReadAll(response.Body); string(got) != "true true true <nil>" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestRoutesAreBoundedInNumberAndLengthAndNoRequestIsLost(t *testing.T) {

@@ -236,7 +236,7 @@ func (f *Follower) report(err error) {
 	if f.src.Leased() {
 		return
 	}
-	text := err.Error()
+	text := inPlainWords(err)
 	last := f.problem.Swap(&text)
 	if last == nil || *last != text && isSetupError(err) {
 		f.log.Warn("larder: PostgreSQL's changes are not being followed, so tracked results are not cached", "error", err)
@@ -278,7 +278,7 @@ type Stats struct {
 	Leading bool
 	Standby bool          // this process has a copy of the leader's slot
 	Lag     time.Duration // the age of the latest lease, or of the Follower while it has none
-	Problem string        // why changes are not arriving, or ""
+	Problem string        // why changes are not arriving, in plain words, or ""
 
 	Shapes      int   // registered in the group; only the leader and the standby know
 	Changes     int64 // rows decoded here

@@ -27,7 +27,7 @@ const (
 	maxUnsent = 64
 )
 
-var errNoRoom = errors.New("four fifths of max_connections are in use, so this process leaves the rest to the application; " +
+const errNoRoom = notice("four fifths of max_connections are in use, so this process leaves the rest to the application; " +
 	"it needs no connection while it can reach the leader through Redis")
 
 // A link is a member's own connection to the database, which is open only while it is needed:

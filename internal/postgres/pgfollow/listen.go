@@ -94,7 +94,7 @@ func (l *listener) reportLockHolder(ctx context.Context, conn *connection, c cen
 	var pid int
 	err := conn.scan(ctx, sql, []any{f.group + leaderLock, f.group + standbyLock, c.speakers, f.group + " " + roleCandidate}, &pid)
 	if err == nil && pid != 0 {
-		f.report(fmt.Errorf("server process %d, which is not Larder's, holds Larder's advisory lock; end it with pg_terminate_backend", pid))
+		f.report(notice(fmt.Sprintf("server process %d, which is not Larder's, holds Larder's advisory lock; end it with pg_terminate_backend", pid)))
 	}
 	return err
 }

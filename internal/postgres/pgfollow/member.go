@@ -2,7 +2,6 @@ package pgfollow
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -111,15 +110,13 @@ func (m *member) catchUp(msg message) bool {
 	case m.applied.reaches(msg.At):
 		return true
 	case msg.Welcome:
-		if m.applied.Term != "" {
-			f.gaps.Add(1)
-		}
+		m.countGap()
 		f.src.StartListening()
 	case !m.applied.reaches(place{msg.At.Term, msg.From}):
 		return false
 	}
 	if slices.Contains(msg.News.Refs, f.src.All()) {
-		f.gaps.Add(1)
+		m.countGap()
 	}
 	f.forgetIfNeeded(msg.News.Refs)
 	f.src.Hear(msg.News.Refs, msg.News.Position)
@@ -128,6 +125,14 @@ func (m *member) catchUp(msg message) bool {
 	}
 	m.applied = msg.At
 	return true
+}
+
+// countGap leaves out the gap with which every group starts: before its first lease, a
+// process has no entry to lose.
+func (m *member) countGap() {
+	if m.granted != 0 {
+		m.follower.gaps.Add(1)
+	}
 }
 
 // reaches reports whether p is at or past other.
@@ -195,7 +200,7 @@ func (m *member) setRole(role string) {
 	signal(m.toSend)
 }
 
-var errNotKeepingUp = errors.New("the leader is not keeping up: it is frozen, or waits for a large transaction or a synchronous standby")
+const errNotKeepingUp = notice("the leader is not keeping up: it is frozen, or waits for a large transaction or a synchronous standby")
 
 // run sends a request at each tick, and whenever there is something to say.
 func (m *member) run(ctx context.Context) {

@@ -2,7 +2,6 @@ package pgfollow
 
 import (
 	"context"
-	"errors"
 )
 
 // All of a server's channels share one queue of notifications, which keeps whatever its
@@ -10,7 +9,7 @@ import (
 // So Larder sends nothing that would take the queue past Config.QueueShare. A leader that
 // cannot send gives up, and tracked results are not cached until there is room again.
 
-var errQueueFull = errors.New("PostgreSQL's queue of notifications is filling up, so Larder adds no more to it; " +
+const errQueueFull = notice("PostgreSQL's queue of notifications is filling up, so Larder adds no more to it; " +
 	"end the session that has run LISTEN and is idle in a transaction, or does not read")
 
 // notify sends a message to the group, or returns errQueueFull.

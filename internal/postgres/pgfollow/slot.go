@@ -154,7 +154,7 @@ func (c *candidate) reportBlockers(ctx context.Context) error {
 	if err := c.locks.scan(ctx, sql, nil, &pids); err != nil || pids == "" {
 		return err
 	}
-	c.follower.report(fmt.Errorf("a new replication slot waits for open transactions to end; the oldest are in server processes %s", pids))
+	c.follower.report(notice(fmt.Sprintf("a new replication slot waits for open transactions to end; the oldest are in server processes %s", pids)))
 	return nil
 }
 

@@ -76,6 +76,7 @@ type Load struct {
 	Err      error          // set if it failed as a whole
 	ErrBasis *entry.Lineage // what the loader had read, if Err is its own
 	Private  bool           // it is for its own caller alone
+	Failed   bool           // as in scope.Call
 }
 
 // Fail makes err the outcome for each of the load's keys.

@@ -22,6 +22,7 @@ type RedisTier struct {
 	Node       *node.Node
 	Loader     *Loader
 	Unreadable atomic.Int64
+	Found      FoundTimes
 	OwnSealer  atomic.Pointer[envelope.Sealer] // if set, it takes the place of the client's
 }
 
@@ -100,6 +101,7 @@ func (t *RedisTier) open(f *flight.Flight, data []byte, v *view.View, from store
 		return nil, 0, nil
 	}
 	e.Size = uint32(len(payload))
+	t.Found.add(h)
 	if h.Scoped {
 		t.Loader.noteScoped()
 	}

@@ -106,7 +106,7 @@ func (r *run) end(outcome Load) {
 	if outcome.Err != nil {
 		outcome.Fail(len(r.call.Flights), outcome.Err)
 	}
-	outcome.Stamp, outcome.Private = r.stamp, r.scope.IsPrivate()
+	outcome.Stamp, outcome.Private, outcome.Failed = r.stamp, r.scope.IsPrivate(), r.scope.Failed.Load()
 	outcome.Took = r.loader.Node.State.Clock.Now().Sub(r.scope.Began())
 	r.then(outcome)
 }

@@ -58,6 +58,10 @@ type Call struct {
 	label string      // see Label
 	over  atomic.Bool // see End
 
+	// Failed makes the call count as a load error though the loader returns none, as one
+	// that has answered its client with a 5xx does.
+	Failed atomic.Bool
+
 	mu       sync.Mutex // protects what follows, and every Scope of the Call
 	ids      []string   // Keys, sorted
 	parts    map[string]*Scope

@@ -6,6 +6,7 @@
 //	<namespace>:{<namespace>}:meta  hash: epoch, head, servers, watermarks, Clears, id secrets
 //	<namespace>:{<namespace>}:w:<Ref> hash: a witness
 //	<namespace>:{<namespace>}:wake  stream of awaited leases that have just ended
+//	<namespace>:{<namespace>}:accounts hash: each process's accounts of its queries
 package store
 
 import (
