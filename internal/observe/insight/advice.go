@@ -14,8 +14,9 @@ import (
 const Lately = time.Minute
 
 // adviseAndRank sets each query's Advice, and sorts them: first those that are wrong or
-// fail, then those that have Advice, and within each kind by the time lost. Time alone
-// would not do, since planning a harmless query once can take longer than many reloads.
+// fail, then those that want a change, then those whose reloads pay, and within each kind
+// by the time lost. Time alone would not do, since planning a harmless query once can take
+// longer than many reloads.
 func adviseAndRank(queries []Query, now time.Time) {
 	for i := range queries {
 		queries[i].Advice = queries[i].advise(now)
@@ -24,10 +25,12 @@ func adviseAndRank(queries []Query, now time.Time) {
 		switch {
 		case q.Wrong > 0 || q.isFailing(now) && codeIn(q.Reason) != "": // without a code, a visitor may only have left
 			return 0
-		case q.Advice != "":
-			return 1
+		case q.Advice == "":
+			return 3
+		case q.reloadsPay():
+			return 2
 		}
-		return 2
+		return 1
 	}
 	slices.SortFunc(queries, func(a, b Query) int {
 		return cmp.Or(cmp.Compare(kind(a), kind(b)), cmp.Compare(b.Lost, a.Lost), cmp.Compare(a.SQL, b.SQL))
@@ -72,8 +75,12 @@ func (q *Query) advise(now time.Time) string {
 	return ""
 }
 
-// fewReloads is how many hits for each reload make a query one that needs no change.
-const fewReloads = 20
+// hitsThatPay is how many hits for each reload make a query one that needs no change.
+const hitsThatPay = 20
+
+func (q *Query) reloadsPay() bool {
+	return q.State == Served && q.Reloads > 0 && q.Hits >= hitsThatPay*q.Reloads
+}
 
 // adviseOnReloads is for the dependency that has ended most of the query's entries.
 func (q *Query) adviseOnReloads(d Dependency) string {
@@ -91,7 +98,7 @@ func (q *Query) adviseOnReloads(d Dependency) string {
 		cause, remedy = "Changes to "+d.Table+"."+column, "leave "+column+" out of the query if it can do without, or write it less often"
 	}
 	switch onKey := len(d.Changes) > 0 && d.Changes[0].Column == Unknown; {
-	case q.Hits >= fewReloads*q.Reloads && q.Hits > 0:
+	case q.reloadsPay():
 		remedy = "its hits far outweigh that, so it needs no change"
 	case d.Advice != "":
 		remedy = d.Advice

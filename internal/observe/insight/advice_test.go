@@ -49,6 +49,7 @@ func TestAQueryWithAdviceComesBeforeOneThatWasOnlySlowToPlan(t *testing.T) {
 	now := time.Now()
 	queries := []Query{
 		{SQL: "slow to plan", State: Served, Lost: time.Hour},
+		{SQL: "pays", State: Served, Hits: 100, Reloads: 1, DependsOn: []Dependency{{Ended: 1}}, Lost: time.Hour / 2},
 		{SQL: "loses little", State: NotStored, Reason: "why", Lost: time.Second},
 		{SQL: "loses much", State: NotStored, Reason: "why", Lost: time.Minute},
 		{SQL: "wrong", State: Served, Wrong: 1},
@@ -58,7 +59,7 @@ func TestAQueryWithAdviceComesBeforeOneThatWasOnlySlowToPlan(t *testing.T) {
 	for _, q := range queries {
 		got = append(got, q.SQL)
 	}
-	if want := []string{"wrong", "loses much", "loses little", "slow to plan"}; !slices.Equal(got, want) {
+	if want := []string{"wrong", "loses much", "loses little", "pays", "slow to plan"}; !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
 }

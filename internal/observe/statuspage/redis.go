@@ -38,7 +38,7 @@ func (d *diagnosis) checkRedis() {
 			present: "Redis is unavailable: " + why + ".", past: "Redis was unavailable, and has recovered."})
 	case outOfSync:
 		d.add(finding{subject: reach, severe: true, lasted: s.SyncAge, effect: bypassed + " " + d.whatIsServed(),
-			present: "This process is out of sync with Redis.", past: "This process was out of sync with Redis, and has caught up."})
+			present: "This process is out of sync with Redis.", past: "This process was out of sync with Redis, and has recovered."})
 	case state.shardsDown > 0:
 		d.add(finding{subject: reach, severe: true, effect: "Local misses of their keys go to the database.",
 			present: fmt.Sprintf("Shards of the Redis Cluster are out of use: %d of %d.", state.shardsDown, state.shards),
