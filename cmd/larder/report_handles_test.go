@@ -118,7 +118,8 @@ func TestTheCulpritOfCachedHandlesLeadsThePageAndTheReport(t *testing.T) {
 			for _, b := range blogs {
 				b.visit()
 				page := b.page()
-				losers, _, _ := strings.Cut(page[strings.Index(page, "Queries that lose most"):], "Plots")
+				_, losers, _ := strings.Cut(page, "Queries that lose most")
+				losers, _, _ = strings.Cut(losers, "<h2>")
 				if strings.Count(losers, "<article") != 1 || !strings.Contains(losers, culprit) || !strings.Contains(losers, "GET /me") ||
 					strings.Contains(page, "secret") || strings.Contains(page, "No answer would have been wrong") != trial {
 					t.Error(page)
@@ -157,8 +158,8 @@ func TestAColumnThatACachedHandleMissesIsRedAndNamedInPlainWords(t *testing.T) {
 		return strings.Contains(b.page(), "A query named a column or a table that does not exist")
 	})
 	page := b.page()
-	if first := page[strings.Index(page, "<article"):strings.Index(page, "</article>")]; !strings.Contains(first, "query bad") ||
-		!strings.Contains(first, "a column that it names does not exist") || strings.Contains(page, "cannot plan") {
+	first, _, _ := strings.Cut(page, "</article>")
+	if !strings.Contains(first, "query bad") || !strings.Contains(first, "a column that it names does not exist") || strings.Contains(page, "cannot plan") {
 		t.Error(page)
 	}
 }

@@ -204,3 +204,29 @@ func TestProcessesThatStartTogetherReportNoGap(t *testing.T) {
 		}
 	}
 }
+
+func TestTheQueryWhoseRowsChangeLeadsThePage(t *testing.T) {
+	for column, c := range map[string]struct {
+		route, change string
+		times         int
+	}{
+		"name":  {"/search", "UPDATE products SET name = name || '!' WHERE id = 1", 40},
+		"price": {"/category", "UPDATE products SET price = price + 1 WHERE id = 1", 1},
+	} {
+		t.Run(column, func(t *testing.T) {
+			s := startServers(t).openShop(t)
+			s.awaitHit("/search")
+			s.awaitHit("/category")
+			for range c.times {
+				must(s.pool.Exec(t.Context(), c.change))
+				get(s.site, c.route)
+			}
+			s.await("", func(s status) any { return s.Queries[0] }, "Changes to products."+column+" made it load again", "Routes:[GET "+c.route+"]")
+			for _, other := range s.status().Queries[1:] {
+				if other.Advice != "" {
+					t.Errorf("a harmless query is blamed: %+v", other)
+				}
+			}
+		})
+	}
+}
