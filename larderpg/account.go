@@ -100,14 +100,15 @@ func (t *tracer) report(text string, run insight.Run, trail *scope.Trail) {
 // waited counts a commit's wait for the fleet against the queries that read its tables.
 func (t *tracer) waited(w *written, began clock.Time) {
 	now := t.core.Now()
-	t.stats.Spend(now.Sub(began))
 	var tables []uint32
 	for _, r := range w.reaches {
 		if r != nil {
 			tables = append(tables, r.Tables...)
 		}
 	}
-	t.drop(t.judge.Waited(tables, now.Sub(began), now))
+	rest, unwanted := t.judge.Waited(tables, now.Sub(began), now)
+	t.stats.Spend(rest)
+	t.drop(unwanted)
 }
 
 // drop stops following the shapes that only paused queries had, so that their tables' writers need not wait.

@@ -43,9 +43,7 @@ func (r *read) identify(ctx context.Context, s *session) *identity {
 	id, _ := s.identify(ctx, 0) // the query itself reports a broken connection
 	cost := t.core.Now().Sub(began)
 	t.drop(t.judge.Spent(admission, cost, began))
-	if account := r.account(ctx); account != nil {
-		account.Spend(cost)
-	}
+	r.text.standing.ledger.spend(cost)
 	return id
 }
 
@@ -158,8 +156,8 @@ func (r *read) load(ctx context.Context, s *session, id *identity, key entry.Key
 	result, err := run(ctx)
 	followed := s.handleReading
 	s.handleLoad, s.handleReading = nil, nil
-	if followed == nil { // pgx has refused it
-		load.Private()
+	if followed == nil || err != nil && ctx.Err() != nil { // pgx has refused it, or its caller has left
+		load.ReadUnfollowed()
 		return result, err
 	}
 

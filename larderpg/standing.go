@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/larder-cache/larder/internal/observe/insight"
 	"github.com/larder-cache/larder/internal/postgres/pgadmit"
@@ -61,7 +62,7 @@ func (r *results) standingOf(st *statement) *standing {
 	return r.standings.getOrMake(st.masked(), func() *standing {
 		books := &ledger{table: r.tracer.stats, source: r.tracer.name}
 		onPause := func(reason string) { books.setState(insight.PassedThrough, reason) }
-		s := &standing{admission: &pgadmit.Query{OnPause: onPause}, ledger: books}
+		s := &standing{admission: &pgadmit.Query{OnPause: onPause, OnWait: books.spend}, ledger: books}
 		runtime.AddCleanup(s, r.tracer.judge.Forget, s.admission)
 		return s
 	})
@@ -96,6 +97,12 @@ func (l *ledger) account() *insight.Account {
 		return named.account
 	}
 	return nil
+}
+
+func (l *ledger) spend(cost time.Duration) {
+	if account := l.account(); account != nil {
+		account.Spend(cost)
+	}
 }
 
 func (l *ledger) setState(state insight.State, reason string) {

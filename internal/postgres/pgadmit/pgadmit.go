@@ -67,6 +67,8 @@ func NewJudge() *Judge { return &Judge{tables: map[uint32]*table{}, pinned: map[
 type Query struct {
 	// OnPause, unless it is nil, is told of a pause for a loss.
 	OnPause func(reason string)
+	// OnWait, unless it is nil, is told of the query's share in a writer's wait.
+	OnWait func(share time.Duration)
 
 	gain        atomic.Int64 // in all its life
 	pausedUntil atomic.Int64 // a clock.Time
@@ -235,8 +237,9 @@ func (j *Judge) Pin(shapes []pgshape.Shape) {
 	}
 }
 
-// Waited counts the wait of a commit that wrote these tables. It is Loaded otherwise.
-func (j *Judge) Waited(tables []uint32, wait time.Duration, now clock.Time) (unwanted []string) {
+// Waited counts the wait of a commit that wrote these tables. It returns the part that is no
+// query's share, and what Loaded does.
+func (j *Judge) Waited(tables []uint32, wait time.Duration, now clock.Time) (rest time.Duration, unwanted []string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	var read []*table
@@ -245,13 +248,20 @@ func (j *Judge) Waited(tables []uint32, wait time.Duration, now clock.Time) (unw
 			read = append(read, t)
 		}
 	}
+	rest = wait
 	for _, t := range read {
+		for q := range t.queries {
+			if share := wait / time.Duration(len(read)*len(t.queries)); q.OnWait != nil {
+				q.OnWait(share)
+				rest -= share
+			}
+		}
 		t.waits, t.waited = t.waits+1, t.waited+min(wait, longestWait)/time.Duration(len(read))
 		if t.waits >= waitsPerVerdict {
 			unwanted = append(unwanted, j.judgeTable(t, now)...)
 		}
 	}
-	return unwanted
+	return rest, unwanted
 }
 
 // judgeTable pauses all of a table's queries or none, since writers wait while one is left.
