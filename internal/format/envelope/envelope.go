@@ -3,7 +3,7 @@
 // Format 2, with integers big-endian and times in the log server's microseconds:
 //
 //	1  format
-//	1  flags: 1 = NotFound, 2 = Scoped
+//	1  flags: 1 = NotFound, 2 = Scoped, 4 = Deps are packed
 //	8  Epoch
 //	8  Born
 //	8  Stamp
@@ -12,7 +12,7 @@
 //	8  Stale
 //	8  Keep
 //	4  Took, in microseconds
-//	   Deps, as ref.AppendList writes them
+//	   Deps, as ref.AppendList writes them; see pack
 //	   the payload, as a Sealer writes it
 //
 // A sealed payload is one of
@@ -44,6 +44,7 @@ const Format = 2
 const (
 	flagNotFound = 1
 	flagScoped   = 2
+	flagPacked   = 4
 	fixedSize    = 2 + 7*8 + 4
 )
 
@@ -64,7 +65,7 @@ type Header struct {
 	Took     time.Duration // how long the load ran
 	NotFound bool
 	Scoped   bool // its loader said more about it than its value does
-	Deps     []string
+	Deps     []string // in any order
 }
 
 // Place is where an entry is stored. Encryption binds a value to its Place and
@@ -86,7 +87,7 @@ func Encode(h Header, payload []byte, at Place, sealer *Sealer) ([]byte, error) 
 		data = binary.BigEndian.AppendUint64(data, uint64(n))
 	}
 	data = binary.BigEndian.AppendUint32(data, uint32(min(max(h.Took.Microseconds(), 0), math.MaxUint32)))
-	data = ref.AppendList(data, h.Deps)
+	data = appendDeps(data, h.Deps)
 	return sealer.Seal(data, payload, binding(at, data, sealer))
 }
 
@@ -102,10 +103,13 @@ func Parse(data []byte) (Entry, error) {
 	if len(data) < fixedSize {
 		return Entry{}, errors.New("the entry is cut short")
 	}
-	if data[0] != Format || data[1]&^(flagNotFound|flagScoped) != 0 {
+	if data[0] != Format || data[1]&^(flagNotFound|flagScoped|flagPacked) != 0 {
 		return Entry{}, fmt.Errorf("the entry has the unknown format %d.%d", data[0], data[1])
 	}
 	deps, sealed, err := ref.CutList(data[fixedSize:])
+	if err == nil && data[1]&flagPacked != 0 {
+		err = unpack(deps)
+	}
 	if err != nil {
 		return Entry{}, err
 	}

@@ -3,6 +3,7 @@ package envelope_test
 import (
 	"bytes"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -68,6 +69,7 @@ func FuzzAHeaderSurvivesARoundTrip(f *testing.F) {
 			return
 		}
 		payload, _ := entry.Payload(place, sealer)
+		slices.Sort(entry.Deps)
 		data, _ = encode(t, entry.Header, payload)
 		if again, err := envelope.Parse(data); err != nil || !reflect.DeepEqual(again.Header, entry.Header) {
 			t.Errorf("%+v came back as %+v, %v", entry.Header, again.Header, err)

@@ -147,7 +147,7 @@ func (t *RedisTier) judge(at *entry.Address, deps entry.Deps, h *envelope.Header
 		return nil, true
 	}
 	// Below the floor the marks say nothing. That leaves the delete and the witnesses.
-	if from == store.Replica || !t.needsOwnWitness(at) && !t.deleteHeld(at, h.Stamp) {
+	if from == store.Replica || goesUnwitnessed(deps) || !t.needsOwnWitness(at) && !t.deleteHeld(at, h.Stamp) {
 		return nil, false
 	}
 	unproven = slices.DeleteFunc(t.witnessed(at, deps), ref.IsClear)
@@ -161,6 +161,25 @@ func (t *RedisTier) judge(at *entry.Address, deps entry.Deps, h *envelope.Header
 // deletes no variant, and a lagging source can give the old value after it.
 func (t *RedisTier) needsOwnWitness(at *entry.Address) bool {
 	return at.Subject.SharedKey || t.Loader.SourceLag > 0
+}
+
+// maxWitnessedRows is how many Refs of tracked rows an entry may have, and still get witnesses.
+const maxWitnessedRows = 256
+
+// goesUnwitnessed reports whether an entry's witnesses would cost Redis more than they save. Each
+// takes ten times the room of its Ref in the entry. Such an entry serves only the processes
+// whose marks reach back to its load, and the first of the others loads it again.
+func goesUnwitnessed(deps entry.Deps) bool {
+	if len(deps.Refs()) <= maxWitnessedRows {
+		return false
+	}
+	rows := 0
+	for _, text := range deps.Refs() {
+		if ref.IsInternal(text) {
+			rows++
+		}
+	}
+	return rows > maxWitnessedRows
 }
 
 // witnessed returns the Refs whose invalidation does not delete the entry.
@@ -190,7 +209,7 @@ func (t *RedisTier) Fill(at *entry.Address, token string, r Result, h envelope.H
 	if err != nil {
 		t.Loader.cannotStore(err)
 	}
-	if len(r.Entry.Deps.Refs()) > 0 || t.needsOwnWitness(at) {
+	if (len(r.Entry.Deps.Refs()) > 0 || t.needsOwnWitness(at)) && !goesUnwitnessed(r.Entry.Deps) {
 		t.Node.Witnesses.Add(t.witnessed(at, r.Entry.Deps), r.Entry.Keep)
 	}
 	return store.Fill(at.Place, token, data, r.Entry.Keep.Sub(t.Node.State.Clock.Now())), err == nil
