@@ -42,7 +42,7 @@ func (b Borrowed) Query(ctx context.Context, sql string, args ...[]byte) (Rows, 
 type Probe struct {
 	SQL   string
 	Args  [][]byte
-	Types []uint32 // of the first parameters
+	Types []uint32 // 0 where the server is to work it out
 
 	// Harmless says that it has been quick, and takes no lock that the query does not.
 	Harmless bool

@@ -96,7 +96,7 @@ func (p *probe) bind(f fragment) bool {
 
 // param adds a parameter that the query does not have.
 func (p *probe) param(text string) string {
-	p.args = append(p.args, []byte(text))
+	p.args, p.types = append(p.args, []byte(text)), append(p.types, 0)
 	return "$" + strconv.Itoa(len(p.args))
 }
 
