@@ -43,13 +43,14 @@ func (q *Query) isFailing(now time.Time) bool {
 
 // advise names the query's greatest trouble, or returns "".
 func (q *Query) advise(now time.Time) string {
-	var worst, improvable Dependency
+	var worst Dependency
+	var remedy string
 	for _, d := range q.DependsOn {
 		if d.Ended > worst.Ended {
 			worst = d
 		}
 		if d.Advice != "" {
-			improvable = d
+			remedy = "; " + asClause(d.Advice)
 		}
 	}
 	switch {
@@ -62,15 +63,13 @@ func (q *Query) advise(now time.Time) string {
 	case q.State == NotStored && strings.Contains(q.Reason, "; "): // what follows is the remedy
 		return "It is not stored, because " + explainCodes(q.Reason) + "."
 	case q.State == NotStored:
-		return "It is not stored, because " + explainCodes(q.Reason) + "; `larder postgres explain` shows whether another text would be."
+		return "It is not stored, because " + explainCodes(q.Reason) + cmp.Or(remedy, "; `larder postgres explain` shows whether another text would be") + "."
 	case worst.Ended > 0:
 		return q.adviseOnReloads(worst)
 	case q.State == PassedThrough && q.Reason != "":
 		return "It is left to the database, because " + q.Reason + "."
 	case q.Varies != "":
-		return "Its results last only `CommitLag`, because " + q.Varies + "."
-	case improvable.Advice != "":
-		return "On " + improvable.Table + ", " + improvable.Advice + "."
+		return "Its results last only `CommitLag`, because " + q.Varies + remedy + "."
 	}
 	return ""
 }
@@ -101,11 +100,16 @@ func (q *Query) adviseOnReloads(d Dependency) string {
 	case q.reloadsPay():
 		remedy = "its hits far outweigh that, so it needs no change"
 	case d.Advice != "":
-		remedy = d.Advice
+		remedy = asClause(d.Advice)
 	case d.Wide && !onKey:
 		remedy = "a change in any row counts, so add a condition such as `column = $1` on " + d.Table + ", or accept older results from a cache with a TTL and `larderpg.Untracked`"
 	}
 	return fmt.Sprintf("%s made it load again %s; %s.", cause, times(d.Ended), remedy)
+}
+
+// asClause makes one of Larder's own sentences fit into another.
+func asClause(sentence string) string {
+	return strings.ToLower(sentence[:1]) + strings.TrimSuffix(sentence[1:], ".")
 }
 
 func times(n int64) string {

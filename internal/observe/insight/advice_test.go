@@ -20,7 +20,7 @@ func TestEachTroubleHasItsSentence(t *testing.T) {
 		"Rows added to or removed from users made it load again 40 times; select":   ended(Dependency{}, AddedOrRemoved),
 		"only by its key, made it load again 40 times; run `larder postgres instal": ended(Dependency{Wide: true}, Unknown),
 		"a change in any row counts, so add a condition":                            ended(Dependency{Wide: true}, "name"),
-		"40 times; add an index.":                                                   ended(Dependency{Advice: "add an index"}, "name"),
+		"40 times; an index would help.":                                            ended(Dependency{Advice: "An index would help."}, "name"),
 		"it needs no change":                                                        paying,
 		"3 of its answers would have been wrong":                                    {Wrong: 3},
 		"failed: a column that it names does not exist (SQLSTATE 42703).":           {State: Failed, StateAt: now, Reason: "it failed (SQLSTATE 42703)"},
@@ -34,7 +34,7 @@ func TestEachTroubleHasItsSentence(t *testing.T) {
 		}
 	}
 	for _, harmless := range []Query{
-		{State: Served, Runs: 900, DependsOn: []Dependency{{Table: "teams", Wide: true}}},
+		{State: Served, Runs: 900, DependsOn: []Dependency{{Table: "teams", Wide: true, Advice: "An index would help."}}},
 		{State: Failed, StateAt: now.Add(-2 * Lately), Reason: "it failed or timed out"},
 		{State: PassedThrough, Passed: 1},
 		{State: NotStored, Reason: ReadsNoTable},

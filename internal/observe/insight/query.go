@@ -124,7 +124,7 @@ type Dependency struct {
 	Ended int64 `json:"ended"`
 	// Changes are those to the table that can end it, the most frequent first. It has none while Ended is 0.
 	Changes []Change `json:"changes,omitempty"`
-	Advice  string   `json:"advice,omitempty"` // what would make it narrower
+	Advice  string   `json:"advice,omitempty"` // a sentence on what would make it narrower
 }
 
 func (d *Dependency) add(other Dependency) {
