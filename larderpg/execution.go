@@ -19,6 +19,27 @@ type execution struct {
 	session *session
 
 	lacksArgument bool // the plan has asked for one that is not known
+
+	probedAt      clock.Time // when its first probe was sent, or 0
+	probedTooSoon bool       // a shape was registered after that, and has missed what changed in between
+}
+
+const errTooEarly = refusal("it may have read rows from before Larder followed them; a later load will be stored")
+
+// resolve resolves the plan, and once more if the first probe came too soon. Otherwise:
+//
+//	here: probes    writer: gives a row another key to join by    here: registers the row's shape, and queries
+//	writer: changes the row with that key, which the probe did not find
+func (e *execution) resolve() (*pgplan.Resolution, error) {
+	r := e.reading
+	for range 2 {
+		e.probedAt, e.probedTooSoon = 0, false
+		resolved, err := r.plan.Resolve(e, r.keys, r.load.Room()-spareDependencies)
+		if !e.probedTooSoon {
+			return resolved, err
+		}
+	}
+	return nil, errTooEarly
 }
 
 // Register also makes sure that the query sees the commits from before the shapes were registered.
@@ -29,12 +50,13 @@ func (e *execution) Register(shapes []pgshape.Shape) error {
 	if err := follower.Register(ctx, shapes...); err != nil {
 		return err
 	}
+	e.probedTooSoon = e.probedTooSoon || e.probedAt != 0 && follower.RegisteredAt(shapes...) > e.probedAt
 	if len(shapes) == 0 || r.snapshotAt == clock.Never && !r.onStandby {
 		return nil
 	}
 	registered := follower.RegisteredAt(shapes...)
 	if registered > r.snapshotAt {
-		return refusal("it may have read rows from before Larder followed them; a later load will be stored")
+		return errTooEarly
 	}
 	return r.requireReplayed(e.ctx, e.session, registered)
 }
@@ -66,11 +88,21 @@ func (e *execution) CanProbe() bool { return e.reading.sentAt == 0 }
 
 func (e *execution) SeesResult() bool { return e.reading.mayTap }
 
+// CanSendAlong is false behind a pooler, which may not expect a statement before the last is answered.
+func (e *execution) CanSendAlong(probe pgplan.Probe) bool {
+	s := e.session
+	return s.probes[probe.SQL] != "" && s.identity != nil && !s.identity.pooled && !e.lacksArgument && !e.reading.onStandby &&
+		s.tap.canTakeRider() && s.borrow(e.ctx).NeedsNoLimits(probe)
+}
+
 // maxPreparedProbes bounds those of one connection.
 const maxPreparedProbes = 128
 
 func (e *execution) Probe(probe pgplan.Probe) (pgplan.Rows, bool) {
 	s, sql := e.session, probe.SQL
+	if e.probedAt == 0 {
+		e.probedAt = s.now()
+	}
 	name, isNew := s.probes[sql], false
 	// Only this mode says that prepared statements work, which behind a pooler they may not.
 	if name == "" && s.mode == pgx.QueryExecModeCacheStatement && s.probeCount < maxPreparedProbes {

@@ -1,7 +1,9 @@
 package larderpg_test
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -135,6 +137,65 @@ func TestALoadSendsOneMoreStatementAtMost(t *testing.T) {
 			t.Errorf("%s took %d statements, want %d", sql, least, want)
 		}
 	}
+}
+
+func TestAProbeThatGoesWithItsQueryIsHiddenFromIt(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
+	s := newShop(t, forum)
+	var writes, notified atomic.Int64
+	pool := s.attach(s.url, func(c *pgx.ConnConfig) {
+		c.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) { notified.Add(1) }
+		c.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+			return countingConn{conn, &writes}, nil
+		}
+	})
+	exec := func(sql string) {
+		_, err := pool.Exec(t.Context(), sql)
+		noError(t, err)
+	}
+	id := 0
+	next := func() loader {
+		id++
+		return selecting(pool, "SELECT a.name FROM posts p JOIN authors a ON a.id = p.author WHERE p.id = $1", id%20+20)
+	}
+	loadInOneTrip := func() {
+		for range 100 {
+			writes.Store(0)
+			if got, _ := s.get(fmt.Sprint(id+1), next()); !strings.HasPrefix(got, fmt.Sprint("[[author ", id%20)) {
+				t.Fatalf("load %d gave %s", id, got)
+			}
+			if writes.Load() == 1 {
+				return
+			}
+		}
+		t.Fatal("no load took one round trip")
+	}
+	exec("LISTEN news")
+	loadInOneTrip()
+	s.write("NOTIFY news")
+	loadInOneTrip()
+	if notified.Load() != 1 {
+		t.Errorf("%d notifications arrived", notified.Load())
+	}
+	load := next()
+	s.expect("narrow", load, []string{rename(25)}, []string{rename(id % 20)})
+
+	exec(`DO $$ DECLARE probe text; BEGIN
+		FOR probe IN SELECT name FROM pg_prepared_statements WHERE name LIKE 'larder%' LOOP EXECUTE format('DEALLOCATE %I', probe); END LOOP; END $$`)
+	load = next()
+	s.expect("its probe fails", load, nil, []string{rename(id % 20)})
+	loadInOneTrip()
+}
+
+type countingConn struct {
+	net.Conn
+	writes *atomic.Int64
+}
+
+func (c countingConn) Write(p []byte) (int, error) {
+	c.writes.Add(1)
+	return c.Conn.Write(p)
 }
 
 func TestAResultLastsUntilTheClockCanChangeIt(t *testing.T) {

@@ -41,6 +41,7 @@ type reading struct {
 
 	mayTap                    bool         // it is the only query that the connection is about to send
 	wantsRows, wantsArguments bool         // from the tap
+	along                     string       // the text of the probe that goes along with it, or ""
 	loaderReturned            *atomic.Bool // see refuseIfAwaited
 
 	mu      sync.Mutex // protects what follows, since the loader may return while the query runs
@@ -82,6 +83,10 @@ func (r *reading) follow(ctx context.Context, s *session, mayTap bool) {
 		s.tap.keepReceived()
 	}
 	found := r.found
+	if probe := found.resolved.Along; probe != nil && s.tap.canTakeRider() {
+		r.along = probe.SQL
+		s.tap.rider, _ = newRider(s.probes[probe.SQL], probe.Args) // with none, the dependencies stay wide
+	}
 	r.load.OnFinish(func(context.Context) { r.settle(found, nil) }) // the loader may leave its rows open
 }
 
@@ -187,7 +192,7 @@ func (r *reading) requireReplayed(ctx context.Context, s *session, needed clock.
 
 func (r *reading) findDependencies(ctx context.Context, s *session, id *identity) (resolution, error) {
 	e := &execution{ctx: ctx, reading: r, session: s}
-	resolved, err := r.plan.Resolve(e, r.keys, r.load.Room()-spareDependencies)
+	resolved, err := e.resolve()
 	if err != nil {
 		return resolution{}, err
 	}
@@ -212,9 +217,12 @@ func (r *reading) finish(ctx context.Context, s *session, tag pgconn.CommandTag,
 		}
 		r.refuse(r.unplanned(reasonWrites))
 	}
-	var rows *tappedResult
+	var seen *outcome
 	if r.wantsRows {
-		rows = s.tap.takeResult(tag, s.conn.TypeMap())
+		seen = &outcome{s.tap.takeResult(tag, s.conn.TypeMap()), s.tap.takeAnswer()}
+		if seen.answer != nil && !seen.answer.OK {
+			delete(s.probes, r.along) // DISCARD ALL or a new schema may have spoiled it
+		}
 	}
 	var sent *sentStatement
 	if r.wantsArguments {
@@ -223,7 +231,7 @@ func (r *reading) finish(ctx context.Context, s *session, tag pgconn.CommandTag,
 	if failed != nil {
 		r.refuse(failure(failed))
 	} else if r.wantsRows || r.wantsArguments {
-		r.settle(r.withArguments(ctx, s, sent), rows)
+		r.settle(r.withArguments(ctx, s, sent), seen)
 	}
 	r.report(failed == nil)
 }
@@ -244,14 +252,20 @@ func (r *reading) withArguments(ctx context.Context, s *session, sent *sentState
 	return after
 }
 
-// settle gives the entry its dependencies, narrowed to the query's rows unless those are nil.
-func (r *reading) settle(found resolution, rows *tappedResult) {
+// An outcome is what the tap has seen of a query. Either part may be nil.
+type outcome struct {
+	result pgplan.Result
+	answer *pgplan.Answer // of the probe that went along with it
+}
+
+// settle gives the entry its dependencies, narrowed by the query's outcome unless that is nil.
+func (r *reading) settle(found resolution, seen *outcome) {
 	// Queries of one loader may run side by side, and must not count on the same room.
 	room := scope.Value(r.load, roomKey{}, func() *sync.Mutex { return new(sync.Mutex) })
 	room.Lock()
 	defer room.Unlock()
-	if rows != nil {
-		narrowed := append(found.resolved.Narrow(rows), found.shadowed...)
+	if seen != nil {
+		narrowed := append(found.resolved.Narrow(seen.result, seen.answer), found.shadowed...)
 		if countRefs(narrowed) <= r.load.Room()-spareDependencies {
 			found.dependencies = narrowed
 		}

@@ -23,7 +23,7 @@ const (
 	headerSize = 5       // of a message: its type, and its length with those four bytes
 )
 
-// A tap stands between pgx and one connection, and changes nothing. It sees what a
+// A tap stands between pgx and one connection, and changes nothing for pgx. It sees what a
 // tracer is not told: the rows returned, what a QueryRewriter or a driver.Valuer has
 // made, which statements are prepared, and SQL sent through PgConn.
 //
@@ -38,6 +38,9 @@ type tap struct {
 
 	calls    atomic.Int32 // traced calls under way; a QueryRewriter may make one within another
 	untraced atomic.Bool  // SQL has been answered outside a call, since the last began
+
+	rider  *rider // or nil. It is set only during a query, whose reads follow its writes
+	passed []byte // what came with its answer, and pgx has not read
 
 	// The reading side.
 	header   []byte                 // of the message that is arriving, while it is incomplete
@@ -79,7 +82,7 @@ func (t *tap) leaveCall()   { t.calls.Add(-1) }
 func (t *tap) inCall() bool { return t.calls.Load() > 0 }
 
 func (t *tap) Read(p []byte) (int, error) {
-	n, err := t.reader.Read(p)
+	n, err := t.readPastRider(p)
 	if kept := t.received.Load(); kept != nil && len(*kept) <= maxTapped {
 		*kept = append(*kept, p[:n]...)
 	}
@@ -88,6 +91,40 @@ func (t *tap) Read(p []byte) (int, error) {
 		t.onUntraced()
 	}
 	return n, err
+}
+
+func (t *tap) readPastRider(p []byte) (int, error) {
+	for len(t.passed) == 0 && t.rider.isAwaited() {
+		n, err := t.reader.Read(p)
+		t.passed = t.rider.take(p[:n])
+		if err != nil && len(t.passed) == 0 {
+			return 0, err
+		}
+	}
+	if len(t.passed) == 0 {
+		return t.reader.Read(p)
+	}
+	n := copy(p, t.passed)
+	t.passed = t.passed[n:]
+	return n, nil
+}
+
+// canTakeRider is false while a message from the server has arrived in part.
+func (t *tap) canTakeRider() bool {
+	return t.rider == nil && t.bodyLeft == 0 && len(t.header) == 0 && len(t.passed) == 0
+}
+
+// takeAnswer returns that of the rider, or nil if it has none.
+func (t *tap) takeAnswer() *pgplan.Answer {
+	r := t.rider
+	if r == nil || r.isAwaited() { // then the connection has failed
+		return nil
+	}
+	t.rider = nil
+	if !r.answered {
+		return nil
+	}
+	return &r.answer
 }
 
 // endsCommand walks the next bytes from the server, and reports whether they have a
@@ -125,7 +162,7 @@ func (t *tap) keepReceived() {
 }
 
 // takeResult is takeRows with the formats that were asked for.
-func (t *tap) takeResult(tag pgconn.CommandTag, types *pgtype.Map) *tappedResult {
+func (t *tap) takeResult(tag pgconn.CommandTag, types *pgtype.Map) pgplan.Result {
 	rows := t.takeRows(tag)
 	if rows == nil || !t.formatsKnown {
 		return nil
@@ -166,6 +203,9 @@ func (t *tap) Write(p []byte) (int, error) {
 		}
 		t.noteSent(kind, body)
 		rest = after
+	}
+	if t.rider != nil && t.rider.request != nil {
+		return t.rider.write(t.writer, p)
 	}
 	return t.writer.Write(p)
 }

@@ -51,7 +51,7 @@ func (r *Resolution) probe(run Run, seesResult bool) {
 		if r.plan.clock != nil {
 			p.askClock(r.plan.clock)
 		}
-		needed = p.questions != nil && p.send()
+		needed = p.questions != nil && p.send(seesResult)
 	}
 	for _, c := range joins {
 		if _, known := r.values[c]; !known && seesResult && c.join.field >= 0 {
@@ -60,15 +60,36 @@ func (r *Resolution) probe(run Run, seesResult bool) {
 	}
 }
 
-// send runs the probe and notes its answers. It reports whether to ask again, for more rows of a window.
-func (p *probe) send() (again bool) {
-	r := p.resolution
+// An Answer is what came of a probe.
+type Answer struct {
+	Rows Rows
+	OK   bool
+	Took time.Duration
+}
+
+// send runs the probe, and reports whether to ask again, for more rows of a window.
+//
+// If mayWait, it may leave the probe to go along with the query, which saves a round trip. It is then too
+// late to ask again, or to register the shapes for an answer in part. So the last answer must have been whole.
+func (p *probe) send(mayWait bool) (again bool) {
+	r, statement := p.resolution, p.statement()
+	if mayWait && !p.clock && r.plan.answered.Load() && p.run.CanSendAlong(statement) {
+		r.Along, r.along = &statement, p
+		return false
+	}
 	began := time.Now()
-	rows, ok := p.run.Probe(p.statement())
-	quick := ok && time.Since(began) < slowProbe
+	rows, ok := p.run.Probe(statement)
+	return p.read(Answer{rows, ok, time.Since(began)})
+}
+
+// read notes an answer, and reports whether a window needs more rows.
+func (p *probe) read(answer Answer) (again bool) {
+	r, ok, whole := p.resolution, answer.OK, answer.OK
+	quick := ok && answer.Took < slowProbe
 	r.plan.quick.Store(quick)
+	defer func() { r.plan.answered.Store(whole) }()
 	answers := make([]Rows, len(p.questions))
-	for _, row := range rows {
+	for _, row := range answer.Rows {
 		question, _ := strconv.Atoi(string(row[0])) // the probe wrote it
 		answers[question] = append(answers[question], row[1:])
 	}
@@ -76,6 +97,7 @@ func (p *probe) send() (again bool) {
 		if l := p.lists[s]; l != nil {
 			again = ok && p.readList(s, l, answers) || again
 			s.probes.note(quick && l.complete)
+			whole = whole && l.complete
 		}
 	}
 	if again {
@@ -91,6 +113,7 @@ func (p *probe) send() (again bool) {
 			r.values[asked.condition] = found
 		}
 		asked.condition.join.probes.note(known)
+		whole = whole && known
 	}
 	if p.clock {
 		known := ok && p.readWaits(answers)

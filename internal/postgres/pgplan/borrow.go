@@ -51,11 +51,15 @@ type Probe struct {
 // ampleTime is what must be left for a harmless probe to run with no time limit.
 const ampleTime = 250 * time.Millisecond
 
+// NeedsNoLimits reports whether a probe can do without the time limits and the savepoint.
+// Setting those is a statement too, which costs as much as most probes do.
+func (b Borrowed) NeedsNoLimits(probe Probe) bool {
+	return probe.Harmless && b.conn.TxStatus() == 'I' && time.Until(b.until) >= ampleTime
+}
+
 // Probe runs a probe. Unless name is empty, it runs the statement of that name, and prepares it first if isNew.
-//
-// Setting the limits is a statement too, which costs as much as most probes do. A harmless one goes without.
 func (b Borrowed) Probe(ctx context.Context, probe Probe, name string, isNew bool) (Rows, error) {
-	if probe.Harmless && !isNew && b.conn.TxStatus() == 'I' && time.Until(b.until) >= ampleTime {
+	if !isNew && b.NeedsNoLimits(probe) {
 		var result *pgconn.Result
 		if name == "" {
 			result = b.conn.ExecParams(ctx, probe.SQL, probe.Args, probe.Types, nil, nil).Read()

@@ -61,6 +61,7 @@ type Plan struct {
 	shadowed []definition
 	clock    *clockUse   // nil unless a probe can tell when the clock changes a result
 	quick    atomic.Bool // the last probe was
+	answered atomic.Bool // it found all that it asked for
 }
 
 // A scan is one reading of a table, or of all the partitions of one.

@@ -3,7 +3,6 @@ package pgplan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +19,8 @@ type Run interface {
 	CanProbe() bool
 	// Probe runs a statement as the query will be run.
 	Probe(Probe) (rows Rows, ok bool)
+	// CanSendAlong reports whether a probe can go just before the query, in its round trip.
+	CanSendAlong(Probe) bool
 	// SeesResult reports whether the query's result is likely to be given to Narrow.
 	SeesResult() bool
 }
@@ -44,6 +45,8 @@ type Resolution struct {
 	Varies string
 	// Holds is how long the clock cannot change the result, from a time after the run began. It may be Forever.
 	Holds time.Duration
+	// Along is a probe to send just before the query, or nil. Narrow takes its answer.
+	Along *Probe
 
 	plan      *Plan
 	room      int
@@ -53,6 +56,7 @@ type Resolution struct {
 	ranges    map[armColumn]pgshape.Interval
 	masks     map[*arm]mask // of Dependencies
 	awaited   []*condition  // joins whose values are to come from the result
+	along     *probe
 	canNarrow bool
 }
 
@@ -96,7 +100,7 @@ func (p *Plan) Resolve(run Run, keys []string, room int) (*Resolution, error) {
 			d := r.dependency(a, r.values, some, r.window(s), room)
 			r.Dependencies, r.masks[a], room = append(r.Dependencies, d), some, room-len(d.Matches)
 			_, paged := r.pages[s]
-			r.canNarrow = r.canNarrow || seesResult && (r.awaited != nil || d.Shapes.deciding != nil || paged && s.window.field >= 0)
+			r.canNarrow = r.canNarrow || seesResult && (r.awaited != nil || r.along != nil || d.Shapes.deciding != nil || paged && s.window.field >= 0)
 		}
 	}
 	return r, nil
@@ -198,11 +202,17 @@ func (r *Resolution) dependency(a *arm, v values, some mask, window pgshape.Inte
 // CanNarrow reports whether the query's result could make the dependencies narrower.
 func (r *Resolution) CanNarrow() bool { return r.canNarrow }
 
-// Narrow returns what may replace the Dependencies once the query has given its result.
-// It uses only shapes that were registered before the query.
-func (r *Resolution) Narrow(result Result) (narrowed []Dependency) {
-	v, room := maps.Clone(r.values), r.room
+// Narrow returns what may replace the Dependencies once the query has run. Its result, or the
+// answer to Along, is nil if it is not known. It uses only shapes that were registered before the query.
+func (r *Resolution) Narrow(result Result, answer *Answer) (narrowed []Dependency) {
+	if r.along != nil && answer != nil {
+		r.along.read(*answer)
+	}
+	v, room := r.values, r.room
 	for _, c := range r.awaited {
+		if _, known := v[c]; known || result == nil {
+			continue
+		}
 		if all, known := c.join.inResult(result); known {
 			v[c] = all
 		}
@@ -210,12 +220,12 @@ func (r *Resolution) Narrow(result Result) (narrowed []Dependency) {
 	for _, s := range r.plan.scans {
 		v.passOn(s)
 		window := r.window(s)
-		if p, ok := r.pages[s]; ok {
+		if p, ok := r.pages[s]; ok && result != nil {
 			window = window.Intersect(s.window.inResult(p, result))
 		}
 		var returned Dependency
 		known := false
-		if s.returned != nil {
+		if s.returned != nil && result != nil {
 			returned.Matches, known = s.returned.matches(result)
 		}
 		for _, a := range s.arms {
