@@ -28,7 +28,7 @@ import (
 
 var (
 	soak      = flag.Bool("soak", false, "make a million comparisons")
-	firstSeed = flag.Uint64("seed", 1, "the seed of the first schema; each further one takes the next")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first schema; each further one takes the next. Even ones have ranges and pages")
 	schemas   = flag.Int("schemas", 4, "how many schemas to try without -soak")
 
 	postgres = testserver.SharedPostgres{Settings: testserver.Logical("jit=off")}
@@ -44,7 +44,7 @@ func TestCachedResultsEqualTheDatabases(t *testing.T) {
 	testserver.SkipIfShort(t)
 	worlds, writes, changes := *schemas, 90, 2
 	if *soak {
-		worlds, writes, changes = 25, 400, 3
+		worlds, writes, changes = 80, 123, 3
 	}
 	var total counts
 	var failed atomic.Bool
@@ -100,7 +100,7 @@ func (w *world) must(err error) {
 
 func newWorld(t *testing.T, seed uint64, total *counts) *world {
 	w := &world{t: t, total: total, last: map[int]string{}}
-	w.generator = generator{Rand: rand.New(rand.NewPCG(seed, 0)), detached: map[string]bool{}}
+	w.generator = generator{Rand: rand.New(rand.NewPCG(seed, 0)), narrow: seed%2 == 0, detached: map[string]bool{}}
 	ctx, url := t.Context(), postgres.NewDatabase(t)
 	var err error
 	w.direct, err = pgx.Connect(ctx, url+"&plan_cache_mode=force_generic_plan")

@@ -58,7 +58,7 @@ func (g *generator) inequality() string { return pick(g, " < ", " <= ", " > ", "
 func (g *generator) test(x string) string {
 	name := g.ordered()
 	column := x + "." + name
-	switch g.IntN(16) {
+	switch g.IntN(17) {
 	case 0, 1, 2:
 		return column + g.inequality() + g.comparand(name)
 	case 3:
@@ -67,7 +67,7 @@ func (g *generator) test(x string) string {
 		return column + pick(g, " BETWEEN ", " BETWEEN ", " NOT BETWEEN ") + g.comparand(name) + " AND " + g.comparand(name)
 	case 5:
 		return column + " = " + g.comparand(name)
-	case 6:
+	case 6, 13:
 		return fmt.Sprintf("(%s, %s.id)%s(%s, %s)", column, x, g.inequality(), g.comparand(name), g.integer())
 	case 7:
 		last := g.comparand(name)
@@ -99,7 +99,7 @@ func (g *generator) ranged() string {
 	if g.chance(30) {
 		return fmt.Sprintf("SELECT x.s, y.s FROM %s %s JOIN %s y ON y.%s = x.%[4]s WHERE %s", from, pick(g, "", "LEFT"), g.table(), g.ordered(), g.test("x"))
 	}
-	return "SELECT " + pick(g, "count(*)", "x.id, x.s", "x.b") + " FROM " + from + " WHERE " + g.test("x")
+	return "SELECT " + pick(g, "count(*)", "x.id, x.s", "x.s", "x.s") + " FROM " + from + " WHERE " + g.test("x")
 }
 
 func (g *generator) direction() string {

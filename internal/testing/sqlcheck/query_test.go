@@ -150,8 +150,13 @@ func (g *generator) join(y string, earlier []string, depth int) string {
 
 func (g *generator) query() query {
 	g.args, g.aliases = nil, 0
-	sql := pick(g, g.general, g.general, g.general, g.general, g.general, g.selective, g.selective, g.selective, g.page, g.page, g.rare,
-		g.misleading, g.ranged, g.ranged, g.window, g.window, g.window, g.window, g.derived, g.derived, g.lookup)()
+	forms := []func() string{
+		g.general, g.general, g.general, g.general, g.general, g.selective, g.selective, g.selective, g.page, g.page, g.rare, g.misleading, g.misleading,
+	}
+	if g.narrow {
+		forms = []func() string{g.ranged, g.ranged, g.ranged, g.window, g.window, g.window, g.window, g.window, g.derived, g.derived, g.lookup, g.misleading}
+	}
+	sql := pick(g, forms...)()
 	return query{sql, g.args}
 }
 

@@ -18,6 +18,8 @@ const (
 
 type generator struct {
 	*rand.Rand
+	narrow bool // its queries are of the forms whose dependencies are narrowest
+
 	partitioned, inherited []string
 	onKey                  []string
 	swappable              []string // their a and b have one type
@@ -35,6 +37,9 @@ func (g *generator) chance(percent int) bool { return g.IntN(100) < percent }
 func (g *generator) table() string {
 	if g.inView {
 		return pick(g, "t0", "t1")
+	}
+	if g.narrow { // fewer tables, so that more writes meet each query
+		return fmt.Sprint("t", 1+g.IntN(2))
 	}
 	return fmt.Sprint("t", g.IntN(tables))
 }
@@ -143,10 +148,13 @@ func (g *generator) fill(table string) string {
 
 func (g *generator) write() string {
 	t, column := g.table(), pick(g, "a", "a", "b", "b", "s", "s", "f", "n", "r", "day", "wall", "at")
+	notS := pick(g, "a", "a", "b", "b", "n", "r", "day", "wall", "at")
 	id := pick(g, g.IntN(ids), g.IntN(ids), g.IntN(ids), g.IntN(ids), childBase+g.IntN(4))
 	switch n := g.IntN(100); {
 	case n < 3:
 		return fmt.Sprintf("UPDATE people SET %s WHERE id %% 3 = %d", pick(g, "net = net", "address = 'x'", "address = 'y'"), g.IntN(3))
+	case n < 45 && g.narrow: // these queries err by row, if at all, and so a write should change what they read
+		return fmt.Sprintf("UPDATE %s SET s = %s, %s = %s WHERE id = %d", t, g.literal("s"), notS, g.literal(notS), id)
 	case n < 55:
 		return fmt.Sprintf("UPDATE %s SET %s = %s WHERE id = %d", t, column, g.literal(column), id)
 	case n < 60:
