@@ -8,6 +8,11 @@
 // EXPLAIN leaves things out: calls that were folded, the left side of IN before
 // PostgreSQL 17, LIMIT, VALUES, collations. The words of the query, and of the
 // views, policies and functions that it names, say when that may have happened.
+//
+// [Make] finds, once for a text, how each scan selects its rows: by conditions and bounds
+// (selection.go), by the page of an ORDER BY with a LIMIT (window.go), and by the rows that
+// it is joined with (join.go). [Plan.Resolve] fills in one run's values, from the arguments
+// and from one extra statement (probe.go). [Resolution.Narrow] adds what the result shows (result.go).
 package pgplan
 
 import (

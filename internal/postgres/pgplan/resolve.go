@@ -199,6 +199,17 @@ func (r *Resolution) dependency(a *arm, v values, some mask, window pgshape.Inte
 	return Dependency{shapes, v.matches(&a.selection, shapes.Each[0], buckets)}
 }
 
+// Shapes returns all that the run has registered, also those that it turned out not to depend on.
+func (r *Resolution) Shapes() []pgshape.Shape {
+	shapes := slices.Clip(r.plan.shapes)
+	for a, some := range r.masks {
+		if some != a.allConditions() {
+			shapes = append(shapes, a.allShapes(some)...)
+		}
+	}
+	return shapes
+}
+
 // CanNarrow reports whether the query's result could make the dependencies narrower.
 func (r *Resolution) CanNarrow() bool { return r.canNarrow }
 
