@@ -64,7 +64,7 @@ type Header struct {
 
 	Took     time.Duration // how long the load ran
 	NotFound bool
-	Scoped   bool // its loader said more about it than its value does
+	Scoped   bool     // its loader said more about it than its value does
 	Deps     []string // in any order
 }
 

@@ -129,7 +129,10 @@ func (w *words) subqueryCalled(alias string) pgtext.Tokens {
 		return w.cteCalled(truncated(before.Text))
 	case before.Is(")"):
 		for depth, i := 0, u.at-1; i >= 0; i-- {
-			if depth += nesting(u.text[i]); depth == 0 {
+			if u.text[i].Kind == pgtext.Mark { // a column may be called end
+				depth += nesting(u.text[i])
+			}
+			if depth == 0 {
 				return u.text[i+1 : u.at-1]
 			}
 		}

@@ -61,7 +61,8 @@ var widest = bucket(0, 0)
 func bucketsOf(ordinal int64) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		code, digits := spell(ordinal)
-		for ; digits >= 0 && yield(bucket(code, digits)); digits-- {
+		for digits >= 0 && yield(bucket(code, digits)) {
+			digits--
 		}
 	}
 }
