@@ -108,12 +108,5 @@ func (t *tracer) waited(w *written, began clock.Time) {
 	}
 	rest, unwanted := t.judge.Waited(tables, now.Sub(began), now)
 	t.stats.Spend(rest)
-	t.drop(unwanted)
-}
-
-// drop stops following the shapes that only paused queries had, so that their tables' writers need not wait.
-func (t *tracer) drop(groups []string) {
-	if len(groups) > 0 {
-		t.follower.Drop(groups)
-	}
+	t.follower.Drop(unwanted)
 }

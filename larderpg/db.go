@@ -50,9 +50,16 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 // kindOfDB tells apart connections whose drivers make different values of the same times.
 func kindOfDB(types *pgtype.Map) string {
 	kind := "database/sql"
-	for _, oid := range [...]uint32{pgtype.DateOID, pgtype.TimestampOID, pgtype.TimestamptzOID} {
+	for _, oid := range [...]uint32{pgtype.TimestampOID, pgtype.TimestamptzOID} {
+		var zone *time.Location
 		typ, _ := types.TypeForOID(oid)
-		kind += fmt.Sprintf(" %T%v", typ.Codec, typ.Codec)
+		switch codec := typ.Codec.(type) {
+		case *pgtype.TimestampCodec:
+			zone = codec.ScanLocation
+		case *pgtype.TimestamptzCodec:
+			zone = codec.ScanLocation
+		}
+		kind += fmt.Sprintf(" %T %t %v", typ.Codec, zone != nil, zone)
 	}
 	return kind
 }

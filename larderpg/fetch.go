@@ -42,7 +42,7 @@ func (r *read) identify(ctx context.Context, s *session) *identity {
 	defer s.tap.leaveCall()
 	id, _ := s.identify(ctx, 0) // the query itself reports a broken connection
 	cost := t.core.Now().Sub(began)
-	t.drop(t.judge.Spent(admission, cost, began))
+	t.follower.Drop(t.judge.Spent(admission, cost, began))
 	r.text.standing.ledger.spend(cost)
 	return id
 }
@@ -63,7 +63,6 @@ func (r *read) fetch(ctx context.Context, s *session, id *identity, run runner) 
 		key, hasKey = r.keyWith(id, s.conn.TypeMap()) // there is a plan now
 	}
 	if !hasKey {
-		r.refuse("pgx cannot give one of its arguments as text")
 		return pgresult.Unfit
 	}
 
@@ -127,13 +126,13 @@ func (r *read) whyNotStored(ctx context.Context, s *session, a *attempt) string 
 	case plan.Varies != "":
 		return plan.Varies
 	case len(plan.Shapes()) == 0:
-		return "it reads no table"
+		return insight.ReadsNoTable
 	}
 	switch excluded, err := r.results.excluded.covers(ctx, t, s, plan); {
 	case err != nil:
 		return failedPlanning(err).Error()
 	case excluded:
-		return "it reads a table in Config.Exclude"
+		return insight.Excluded
 	}
 	primary, err := t.primary.identify(ctx)
 	if err != nil {
@@ -172,7 +171,7 @@ func (r *read) load(ctx context.Context, s *session, id *identity, key entry.Key
 		load.Private()
 		counted.Reason = "its connection's settings changed while it ran"
 	case result == pgresult.Unfit: // that is stored, so that later reads do not wait for each other
-		counted.Reason = "its result is larger than 1 MB"
+		counted.Reason = "its result is larger than 1 MB, or has a time in a codec's ScanLocation"
 	default:
 		r.text.took.Store(int64(counted.Took))
 	}
@@ -181,8 +180,9 @@ func (r *read) load(ctx context.Context, s *session, id *identity, key entry.Key
 		counted.EndedBy, counted.Unchanged = followed.endedBy(before.at), before.sum == result.Sum()
 	}
 	r.account(ctx).Add(counted)
-	t.drop(t.judge.Loaded(r.text.standing.admission, pgadmit.Load{
-		Took: counted.Took, Cost: counted.Cost, First: before.at == 0, Refused: counted.Reason != "", Shapes: followed.shapes(),
+	t.follower.Drop(t.judge.Loaded(r.text.standing.admission, pgadmit.Load{
+		Took: counted.Took, Cost: counted.Cost, Previous: before.at, Unchanged: counted.Unchanged,
+		Refused: counted.Reason != "", Shapes: followed.shapes(),
 	}, t.core.Now()))
 	return result, err
 }

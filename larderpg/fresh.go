@@ -8,7 +8,8 @@ import (
 type freshKey struct{}
 
 // Fresh returns a context whose reads a cached handle sends to the database. Where there
-// is no context to pass, put the comment /* larder:fresh */ anywhere in the SQL.
+// is no context to pass, put the comment /* larder:fresh */ in the SQL. For sqlc it must share
+// a line with some SQL, or sqlc strips it.
 func Fresh(ctx context.Context) context.Context { return context.WithValue(ctx, freshKey{}, true) }
 
 func isFresh(ctx context.Context) bool { return ctx.Value(freshKey{}) != nil }

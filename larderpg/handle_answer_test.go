@@ -45,6 +45,45 @@ func (s *shop) plain(kind string) *handle {
 
 type sampleID int
 
+// A binaryID gives bytes that are no text, as some libraries' ids do.
+type binaryID []byte
+
+func (id binaryID) Value() (driver.Value, error) { return []byte(id), nil }
+
+func TestArgumentsAreSentAsTheDriverSendsThem(t *testing.T) {
+	eachHandle(t, func(t *testing.T, kind string) {
+		s := newShop(t, samplesSchema)
+		h := s.open(kind, func(c *pgxpool.Config) { c.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec })
+		if got := h.warm("SELECT v FROM samples WHERE u = $1", binaryID{15: 1}); !strings.Contains(got, "é") {
+			t.Errorf("by a binary id: %s", got)
+		}
+		const before = "SELECT count(*) FROM samples WHERE d < $1"
+		morning, noon := time.Date(2020, 2, 29, 0, 0, 0, 0, time.UTC), time.Date(2020, 2, 29, 12, 0, 0, 0, time.UTC)
+		h.warm(before, &noon)
+		s.write("ALTER TABLE samples ALTER d TYPE timestamp")
+		for range 3 {
+			h.expectAnswer("[0]", before, &morning)
+			h.expectAnswer("[1]", before, &noon)
+		}
+	})
+}
+
+func TestHandlesThatConvertTimesDifferentlyShareNothing(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, samplesSchema)
+	const text = "SELECT tz FROM samples WHERE id = 1"
+	s.open("db").warm(text)
+	db := s.tracker.OpenDB(s.other.Config().ConnConfig, stdlib.OptionAfterConnect(func(_ context.Context, conn *pgx.Conn) error {
+		conn.TypeMap().RegisterType(&pgtype.Type{Name: "timestamptz", OID: pgtype.TimestamptzOID, Codec: &pgtype.TimestamptzCodec{ScanLocation: time.UTC}})
+		return nil
+	}))
+	defer db.Close()
+	var got time.Time
+	if err := db.QueryRow(text).Scan(&got); err != nil || got.Location() != time.UTC {
+		t.Errorf("got %v in %v, %v", got, got.Location(), err)
+	}
+}
+
 func TestAHitEqualsTheDriversAnswerInEveryMode(t *testing.T) {
 	eachHandle(t, func(t *testing.T, kind string) {
 		s := newShop(t, samplesSchema)
@@ -61,6 +100,7 @@ func TestAHitEqualsTheDriversAnswerInEveryMode(t *testing.T) {
 			{"SELECT id FROM samples WHERE id = ANY($1) ORDER BY id", []int64{1, 2}},
 			{"SELECT id FROM samples WHERE id = ANY($1) ORDER BY id", []int64{2}},
 			{"SELECT id FROM samples WHERE u = $1", uuid.UUID{15: 1}},
+			{"SELECT id FROM samples WHERE b = $1", binaryID{0, 255}},
 			{"SELECT id FROM samples WHERE b = $1", []byte{0, 255}},
 			{"SELECT id FROM samples WHERE b = $1", []byte{}},
 			{"SELECT id FROM samples WHERE b = $1", []byte(nil)},

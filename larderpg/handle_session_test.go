@@ -181,6 +181,13 @@ func TestAHitNeedsNoConnectionOnlyWhileAllAreAlike(t *testing.T) {
 	noError(t, err)
 	conn.Release()
 	h.expectAnswer("other 1", productName, 1)
+
+	const third = "SELECT (price / 30.0)::float8::text FROM products WHERE id = 1"
+	pool.Reset()
+	h.exec("SET extra_float_digits = -12")
+	h.warm(third)
+	pool.Reset()
+	h.expectAnswer("0.3333333", third)
 }
 
 func TestASessionThatHoldsAnAdvisoryLockReadsTheDatabase(t *testing.T) {
@@ -242,6 +249,27 @@ func TestHandlesWorkBehindPgBouncer(t *testing.T) {
 			h.expectAnswer(fmt.Sprint("name ", i), productName, 1)
 		}
 	})
+}
+
+func TestAHandleOnAStandbyStoresOnlyWhatItHasReplayed(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
+	primary := testserver.StartPostgres(t, testserver.Logical()...)
+	s := newShopAt(t, primary.URL(), "")
+	standby := primary.StartReplica(t)
+	s.url = standby.URL()
+	h := s.open("db")
+	h.warm(productName, 1)
+	standby.Psql(t, standby.URL(), "SELECT pg_wal_replay_pause()")
+	testserver.Eventually(t, "the replay to pause", func() bool {
+		return strings.Contains(standby.Psql(t, standby.URL(), "SELECT pg_get_wal_replay_pause_state()"), "paused")
+	})
+	s.write("UPDATE products SET name = 'later' WHERE id = 1")
+	h.expectNoHit(productName, 1)
+	standby.Psql(t, standby.URL(), "SELECT pg_wal_replay_resume()")
+	if got := h.warm(productName, 1); !strings.Contains(got, "later") {
+		t.Errorf("got %s", got)
+	}
 }
 
 func TestHitsDoNotHideThatAConnectionHasBeenCut(t *testing.T) {

@@ -36,14 +36,30 @@ func (i *idleSessions) add(s *session) {
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	i.take(s) // AcquireAllIdle does not tell the tracer
 	i.byOwn[s] = id
 	i.counts[id.sum]++
 	i.compare()
 }
 
+// remove is called when the connection is handed out.
 func (i *idleSessions) remove(s *session) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	i.take(s)
+	i.compare()
+}
+
+// forget is called when the connection is closed. A new one may be different.
+func (i *idleSessions) forget(s *session) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.take(s)
+	i.alike.Store(nil)
+	i.compare()
+}
+
+func (i *idleSessions) take(s *session) {
 	id, ok := i.byOwn[s]
 	if !ok {
 		return
@@ -52,7 +68,16 @@ func (i *idleSessions) remove(s *session) {
 	if i.counts[id.sum]--; i.counts[id.sum] == 0 {
 		delete(i.counts, id.sum)
 	}
-	i.compare()
+}
+
+// reset is called when the pool is to close all its connections, which it does in the background.
+func (i *idleSessions) reset(closed bool) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	clear(i.byOwn)
+	clear(i.counts)
+	i.closed = i.closed || closed
+	i.alike.Store(nil)
 }
 
 // compare leaves the last verdict while all connections are in use.
@@ -64,13 +89,6 @@ func (i *idleSessions) compare() {
 		i.alike.Store(id)
 		return
 	}
-}
-
-func (i *idleSessions) close() {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.closed = true
-	i.alike.Store(nil)
 }
 
 // idleTooLong is pgx's own rule for when to ping a connection before it is used.

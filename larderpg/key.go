@@ -1,15 +1,18 @@
 package larderpg
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"maps"
 	"math"
+	"reflect"
 	"slices"
 	"time"
 	"unsafe"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/larder-cache/larder/internal/read/entry"
@@ -28,9 +31,10 @@ func (r *read) key(id *identity) (entry.Key, bool) {
 	for _, option := range r.options {
 		data = appendOption(data, option)
 	}
-	for _, arg := range r.args {
+	data = append(data, r.encoded...)
+	for i := 0; i < len(r.args) && r.encoded == nil; i++ {
 		var ok bool
-		data, ok = appendArgument(data, arg)
+		data, ok = appendArgument(data, r.args[i])
 		if !ok {
 			return entry.Key{}, false
 		}
@@ -98,32 +102,66 @@ func appendArgument(data []byte, arg any) ([]byte, bool) {
 	return data, false
 }
 
-// encodeArguments puts in the place of each other argument the text that the server is to
-// get. An argument's own code, such as a driver.Valuer, thus runs once, and the key is what is
-// sent. It returns false if pgx cannot encode one as text.
+// encodeArguments keys the other arguments by the bytes that pgx would send. It returns false
+// if pgx would fail. An argument with code of its own, such as a driver.Valuer, must run only
+// once, so plain data with the same bytes is sent in its place.
 func (r *read) encodeArguments(types *pgtype.Map, params []uint32) bool {
 	if len(params) != len(r.args) {
 		return false
 	}
-	r.args, r.changed = slices.Clone(r.args), true
-	var room [64]byte
+	var encoded []byte
 	for i, arg := range r.args {
-		if _, common := appendArgument(room[:0], arg); common {
+		var common bool
+		encoded, common = appendArgument(encoded, arg)
+		if common {
 			continue
 		}
-		var typ uint32
+		var described *pgconn.StatementDescription
 		if r.mode != pgx.QueryExecModeExec && r.mode != pgx.QueryExecModeSimpleProtocol {
-			typ = params[i]
+			described = &pgconn.StatementDescription{ParamOIDs: params[i : i+1]}
 		}
-		text, err := types.Encode(typ, pgx.TextFormatCode, arg, []byte{})
-		switch {
-		case err != nil:
+		var builder pgx.ExtendedQueryBuilder
+		if builder.Build(types, described, r.args[i:i+1]) != nil {
 			return false
-		case text == nil:
-			r.args[i] = nil
-		default:
-			r.args[i] = string(text)
 		}
+		format, value := builder.ParamFormats[0], builder.ParamValues[0]
+		if value == nil {
+			encoded = append(encoded, 'n')
+		} else {
+			encoded = appendText(appendNumber(append(encoded, 'e'), byte(format), int64(params[i])), value)
+		}
+		if isPlainData(reflect.ValueOf(arg), 0) {
+			continue
+		}
+		plain, ok := plainEquivalent(types, params[i], format, value)
+		if !ok {
+			return false
+		}
+		if !r.changed { // they are still the caller's
+			r.args, r.changed = slices.Clone(r.args), true
+		}
+		r.args[i] = plain
 	}
+	r.encoded = encoded
 	return true
+}
+
+// plainEquivalent returns an argument for which pgx sends these bytes.
+func plainEquivalent(types *pgtype.Map, typ uint32, format int16, value []byte) (plain any, ok bool) {
+	switch {
+	case value == nil:
+		return nil, true
+	case format == pgx.TextFormatCode:
+		return string(value), true
+	}
+	registered, ok := types.TypeForOID(typ)
+	if !ok {
+		return nil, false
+	}
+	plain, err := registered.Codec.DecodeValue(types, typ, format, value)
+	if err != nil {
+		return nil, false
+	}
+	again, err := types.Encode(typ, format, plain, []byte{})
+	return plain, err == nil && bytes.Equal(again, value)
 }

@@ -43,7 +43,7 @@ func (t *Tracker) NewPool(ctx context.Context, config *pgxpool.Config) (*Pool, e
 			return given.ShouldPing(ctx, pgxpool.ShouldPingParams{Conn: params.Conn, IdleDuration: idle})
 		})
 	}
-	if given.AfterConnect == nil && given.AfterRelease == nil && !hasHookForEachCaller(given) {
+	if given.BeforeConnect == nil && given.AfterConnect == nil && given.AfterRelease == nil && !hasHookForEachCaller(given) {
 		p.idle = newIdleSessions()
 		config.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
 			t.tracer.session(conn).peers = p.idle
@@ -53,7 +53,7 @@ func (t *Tracker) NewPool(ctx context.Context, config *pgxpool.Config) (*Pool, e
 			if given.BeforeClose != nil {
 				given.BeforeClose(conn)
 			}
-			p.idle.remove(t.tracer.session(conn))
+			p.idle.forget(t.tracer.session(conn))
 		}
 	}
 	p.Pool, err = pgxpool.NewWithConfig(ctx, config)
@@ -69,9 +69,17 @@ func (p *Pool) Config() *pgxpool.Config { return p.config.Copy() }
 // Close is [pgxpool.Pool.Close].
 func (p *Pool) Close() {
 	if p.idle != nil {
-		p.idle.close()
+		p.idle.reset(true)
 	}
 	p.Pool.Close()
+}
+
+// Reset is [pgxpool.Pool.Reset].
+func (p *Pool) Reset() {
+	p.Pool.Reset()
+	if p.idle != nil {
+		p.idle.reset(false)
+	}
 }
 
 // QueryRow is [pgxpool.Pool.QueryRow] with a cache.

@@ -33,6 +33,7 @@ type read struct {
 	mode    pgx.QueryExecMode
 	options []any // pgx's, other than a rewriter
 	args    []any
+	encoded []byte // args for the key, once any has needed encoding
 
 	rewritten      bool // sql is not as the caller gave it
 	changed        bool // nor are args
@@ -90,7 +91,7 @@ options:
 	}
 	var err error
 	r.sql, r.args, err = rewriter.RewriteQuery(ctx, nil, r.sql, r.args)
-	r.rewritten, r.changed = true, true
+	r.args, r.rewritten, r.changed = slices.Clone(r.args), true, true
 	return err == nil
 }
 
@@ -111,8 +112,9 @@ func (r *read) keyWith(id *identity, types *pgtype.Map) (key entry.Key, ok bool)
 	if ok || r.encodingFailed {
 		return key, ok
 	}
-	known, _ := r.results.tracer.plans.attempts.get(planKey{r.sql, id.Meaning})
-	if known == nil || known.plan == nil {
+	t := r.results.tracer
+	known, _ := t.plans.attempts.get(planKey{r.sql, id.Meaning})
+	if known == nil || known.plan == nil || known.generation != t.currentGeneration() { // a parameter's type may have changed
 		return key, false
 	}
 	r.encodingFailed = !r.encodeArguments(types, known.plan.Params)

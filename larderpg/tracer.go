@@ -47,11 +47,11 @@ type tracer struct {
 	generation atomic.Pointer[generation]
 }
 
-func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, stats *insight.QueryTable) *tracer {
+func newTracer(core addon.Core, f *pgfollow.Follower, config pgfollow.Config, stats *insight.QueryTable, judge *pgadmit.Judge) *tracer {
 	t := &tracer{
 		core: core, follower: f, source: f.Source(), name: config.Name, commitLag: config.CommitLag, noWriteWait: config.NoWriteWait,
 		statements: newStatements(), plans: newPlans(), effects: newEffectsMemo(), reaches: newReachMemo(),
-		primary: newPrimary(config.Conn.Copy()), stats: stats, judge: pgadmit.NewJudge(), history: newHistory(),
+		primary: newPrimary(config.Conn.Copy()), stats: stats, judge: judge, history: newHistory(),
 	}
 	t.key = fmt.Sprintf("larder %p", t)
 	all := t.source.All()

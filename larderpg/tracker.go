@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/postgres/pgadmit"
 	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 	"github.com/larder-cache/larder/internal/postgres/pgshape"
 )
@@ -51,15 +53,20 @@ func Open(ctx context.Context, client *larder.Client, databaseURL string, config
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
 	core := addon.Of(client)
-	queries := insight.QueriesOf(core)
+	queries, judge := insight.QueriesOf(core), pgadmit.NewJudge()
+	var follower atomic.Pointer[pgfollow.Follower] // set before any query runs
 	t.config.OnActivity = func(a pgshape.Activity) {
 		queries.Changed(t.config.Name, a.Table, insight.Change{Column: string(a.Column), Rows: a.Rows})
+		if unwanted := judge.Changed(a.Table, core.Now()); unwanted != nil {
+			go follower.Load().Drop(unwanted) // the follower is locked during this call
+		}
 	}
 	t.follower, err = pgfollow.Open(ctx, core, t.config)
 	if err != nil {
 		return nil, fmt.Errorf("larderpg: %w", err)
 	}
-	t.tracer = newTracer(core, t.follower, t.config, queries)
+	follower.Store(t.follower)
+	t.tracer = newTracer(core, t.follower, t.config, queries, judge)
 	config.Exclude = slices.Clone(config.Exclude)
 	t.results = sync.OnceValues(func() (*results, error) { return newResults(client, t.tracer, config) })
 	t.planner = &planner{config: t.config.Conn.Copy(), turn: make(chan struct{}, 1)}

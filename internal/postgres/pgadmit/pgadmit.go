@@ -24,7 +24,7 @@ import (
 
 const (
 	loadsPerVerdict = 128
-	loadsPerRetry   = 32 // after a pause
+	loadsPerRetry   = 32 // of keys that have been loaded since a pause
 	waitsPerVerdict = 256
 
 	// The pause after a loss grows fourfold from the first to the last.
@@ -34,6 +34,9 @@ const (
 	// After refusalsInARow results that could not be stored, a query rests for refusalPause.
 	refusalsInARow = 8
 	refusalPause   = time.Second
+
+	// unusedAfter is how long a query's results last, so that none is left by then.
+	unusedAfter = 10 * time.Minute
 
 	// longestWait is the most that one wait counts for. A longer one is a fault's doing.
 	longestWait = 5 * time.Millisecond
@@ -76,7 +79,12 @@ type Query struct {
 
 	shapes   []pgshape.Shape
 	pause    time.Duration // the last; 0 after a gain
+	pausedAt clock.Time
 	refusals int
+
+	// It was last known to be loaded or hit at usedAt, and had gained usedGain by then.
+	usedAt   clock.Time
+	usedGain time.Duration
 
 	// Since the last verdict.
 	gainBefore    time.Duration
@@ -103,7 +111,8 @@ func (q *Query) Rest(now clock.Time) {
 // A Load is one run of a query for the cache.
 type Load struct {
 	Took, Cost time.Duration // by the query; by Larder's own statements
-	First      bool          // its key has not been loaded lately
+	Previous   clock.Time    // when its key was last loaded; 0 if not lately
+	Unchanged  bool          // it brought the same result as then
 	Refused    bool
 	Shapes     []pgshape.Shape
 }
@@ -113,6 +122,7 @@ func (j *Judge) Loaded(q *Query, load Load, now clock.Time) (unwanted []string) 
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.use(q, load.Shapes)
+	q.usedAt = now
 	if load.Refused {
 		if q.refusals++; q.refusals >= refusalsInARow {
 			q.Rest(now)
@@ -120,8 +130,14 @@ func (j *Judge) Loaded(q *Query, load Load, now clock.Time) (unwanted []string) 
 		return nil
 	}
 	q.refusals = 0
+	// A pause ends the query's entries, so a load that makes up for that says nothing against it.
+	first := load.Previous <= q.pausedAt
+	if first && load.Unchanged {
+		q.Hit(load.Took)
+		return nil
+	}
 	cost := load.Took/4 + min(load.Cost, 4*load.Took) // so that one pause of the process decides nothing
-	if load.First {
+	if first {
 		q.firsts++
 		if q.Selective() { // a key that came twice is likely to come again, though perhaps not soon
 			cost /= 8
@@ -139,7 +155,7 @@ func (j *Judge) Spent(q *Query, cost time.Duration, now clock.Time) (unwanted []
 
 func (j *Judge) charge(q *Query, cost time.Duration, now clock.Time) (unwanted []string) {
 	q.loads, q.cost = q.loads+1, q.cost+cost
-	if q.loads < loadsPerVerdict && (q.pause == 0 || q.loads < loadsPerRetry) {
+	if q.loads < loadsPerVerdict && (q.pause == 0 || q.loads-q.firsts < loadsPerRetry) {
 		return nil
 	}
 	switch gain := q.gained() - q.gainBefore; {
@@ -161,7 +177,7 @@ func (j *Judge) charge(q *Query, cost time.Duration, now clock.Time) (unwanted [
 func (q *Query) startRound() { q.gainBefore, q.loads, q.firsts, q.cost = q.gained(), 0, 0, 0 }
 
 func (j *Judge) pause(q *Query, reason string, now clock.Time) (unwanted []string) {
-	q.pause = min(max(4*q.pause, firstPause), lastPause)
+	q.pause, q.pausedAt = min(max(4*q.pause, firstPause), lastPause), now
 	q.pausedUntil.Store(int64(now.Add(q.pause)))
 	q.startRound()
 	if q.OnPause != nil {
@@ -262,6 +278,26 @@ func (j *Judge) Waited(tables []uint32, wait time.Duration, now clock.Time) (res
 		}
 	}
 	return rest, unwanted
+}
+
+// Changed is told that some process has written a table. It gives up the shapes of the queries
+// that nobody here has asked for in a long time, since writers elsewhere may be waiting for
+// them. It returns what Loaded does.
+func (j *Judge) Changed(oid uint32, now clock.Time) (unwanted []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.tables[oid] == nil {
+		return nil
+	}
+	for q := range j.tables[oid].queries {
+		switch {
+		case q.gained() != q.usedGain:
+			q.usedAt, q.usedGain = now, q.gained()
+		case now.Sub(q.usedAt) > unusedAfter:
+			unwanted = append(unwanted, j.leave(q)...)
+		}
+	}
+	return unwanted
 }
 
 // judgeTable pauses all of a table's queries or none, since writers wait while one is left.

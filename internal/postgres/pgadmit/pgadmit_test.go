@@ -20,7 +20,7 @@ var products = []pgshape.Shape{{Table: 7}}
 // reload loads a known key until the query is paused, and returns how often it did.
 func reload(j *pgadmit.Judge, q *pgadmit.Query, hitsPerLoad int, now clock.Time) (loads int, unwanted []string) {
 	for ; loads < 2000 && !q.Paused(now); loads++ {
-		unwanted = j.Loaded(q, pgadmit.Load{Took: took, Cost: took / 4, Shapes: products}, now)
+		unwanted = j.Loaded(q, pgadmit.Load{Took: took, Cost: took / 4, Previous: now, Shapes: products}, now)
 		q.Hit(took * time.Duration(hitsPerLoad))
 	}
 	return loads, unwanted
@@ -59,7 +59,7 @@ func TestPausesGrowUntilTheWorkloadChanges(t *testing.T) {
 func TestKeysThatAreReadOnceMakeAQuerySelective(t *testing.T) {
 	j, q := pgadmit.NewJudge(), new(pgadmit.Query)
 	for range 128 {
-		j.Loaded(q, pgadmit.Load{Took: took, First: true}, start)
+		j.Loaded(q, pgadmit.Load{Took: took}, start)
 	}
 	if !q.Selective() || q.Paused(start) {
 		t.Errorf("selective is %v, and paused %v", q.Selective(), q.Paused(start))
@@ -80,6 +80,31 @@ func TestWritersWaitsPauseATablesQueriesUnlessATypedCacheReadsIt(t *testing.T) {
 		}
 		if q.Paused(start) == pinned || shares == 0 {
 			t.Errorf("with pinned = %v, paused is %v after waits of %v", pinned, q.Paused(start), shares)
+		}
+	}
+}
+
+func TestAQueryThatPaysComesBackAfterAPause(t *testing.T) {
+	for _, keys := range []int{100, 30_000} {
+		j, q, now := pgadmit.NewJudge(), new(pgadmit.Query), start
+		reload(j, q, 0, now)
+		now = now.Add(time.Minute)
+		for range keys { // the pause has ended every entry
+			j.Loaded(q, pgadmit.Load{Took: took, Cost: 2 * took, Previous: start, Unchanged: true}, now)
+		}
+		if q.Paused(now) {
+			t.Errorf("filling %d keys again has paused it", keys)
+		}
+	}
+}
+
+func TestAQueryThatNobodyAsksForLetsWritersGo(t *testing.T) {
+	j, q := pgadmit.NewJudge(), new(pgadmit.Query)
+	j.Loaded(q, pgadmit.Load{Took: took, Shapes: products}, start)
+	q.Hit(took)
+	for minutes, want := range []int{0, 0, 1, 0} {
+		if unwanted := j.Changed(7, start.Add(time.Hour+time.Duration(minutes)*6*time.Minute)); len(unwanted) != want {
+			t.Errorf("at change %d, %q are unwanted", minutes, unwanted)
 		}
 	}
 }
