@@ -232,3 +232,18 @@ func (g *generator) misleading() string {
 		"SELECT to_tsvector('simple', s)::text FROM ONE WHERE id = ID",
 	))
 }
+
+// nearMiss returns a query that differs in one respect from a form that is narrowed, and must not be.
+func (g *generator) nearMiss() string {
+	return strings.NewReplacer("ONE", g.table(), "TWO", g.table(), "ID", fmt.Sprint(g.IntN(ids)), "KEY", g.ordered(), "COUNT", fmt.Sprint(1+g.IntN(5))).Replace(pick(g,
+		"SELECT x.KEY, sum(x.b) OVER () FROM ONE x ORDER BY x.KEY, x.id LIMIT COUNT",
+		"SELECT x.id, lead(x.s, 3) OVER (ORDER BY x.id DESC) FROM ONE x ORDER BY x.id DESC LIMIT COUNT",
+		"SELECT y.KEY, x.id FROM ONE x FULL JOIN TWO y ON y.a = x.b ORDER BY y.KEY DESC, x.id, y.id LIMIT COUNT",
+		"SELECT y.id, x.id FROM ONE x LEFT JOIN TWO y ON y.b = x.a ORDER BY y.id NULLS FIRST, x.id LIMIT COUNT",
+		"SELECT x.a, x.s FROM ONE x LEFT JOIN TWO y ON y.id = x.a ORDER BY y.s, x.id LIMIT 1",
+		"SELECT x.id, x.s FROM ONE x LEFT JOIN TWO y ON y.id = x.id ORDER BY y.s, x.id LIMIT 2",
+		"SELECT x.id, y.s FROM ONE x LEFT JOIN TWO y ON y.a = x.id ORDER BY x.id, y.id LIMIT 1 OFFSET COUNT",
+		"WITH w(a, b) AS MATERIALIZED (SELECT b, a FROM ONE WHERE id = ID) SELECT u.s FROM w p JOIN TWO u ON u.id = p.a",
+		"SELECT u.s FROM (SELECT b, a FROM ONE ORDER BY id LIMIT 2) p(a, b) JOIN TWO u ON u.id = p.a WHERE p.b IS NOT NULL",
+	))
+}

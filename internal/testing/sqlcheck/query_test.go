@@ -154,7 +154,9 @@ func (g *generator) query() query {
 		g.general, g.general, g.general, g.general, g.general, g.selective, g.selective, g.selective, g.page, g.page, g.rare, g.misleading, g.misleading,
 	}
 	if g.narrow {
-		forms = []func() string{g.ranged, g.ranged, g.ranged, g.window, g.window, g.window, g.window, g.window, g.derived, g.derived, g.lookup, g.misleading}
+		forms = []func() string{
+			g.ranged, g.ranged, g.ranged, g.window, g.window, g.window, g.window, g.window, g.derived, g.derived, g.lookup, g.misleading, g.nearMiss, g.nearMiss,
+		}
 	}
 	sql := pick(g, forms...)()
 	return query{sql, g.args}
