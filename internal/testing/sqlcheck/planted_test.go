@@ -40,7 +40,7 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"a probe's filter is always whole", "pgplan/window.go", "w.survival = a.restateSurvival(s, sort.input(\"Outer\"))\n\t\t}", "w.survival = a.restateSurvival(s, sort.input(\"Outer\"))\n\t\t} else {\nw.survival = &fragment{}\n}"},
 	{"a result has every joined key", "pgplan/result.go", "j.field >= 0 && a.onlyAdds(j)", "j.field >= 0"},
 	{"what an outer join adds sorts nothing", "pgplan/result.go", " && a.isIgnoredAbove(branch)", ""},
-	{"a CTE's columns keep their names", "pgplan/derived.go", "if w.calls[name] || w.views[name] {", "if false {"},
+	{"a subquery's columns keep their names", "pgplan/derived.go", "top == nil || a.words.calls[alias]", "top == nil"},
 	{"a changed table ends nothing", "pgcatalog/compare.go", "case id.kind == relation && !o.isType:", "case id.kind == relation:\n\tcase false:"},
 }
 
