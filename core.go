@@ -51,6 +51,7 @@ type cacheCore struct {
 	counts    counters
 
 	leasesInARow atomic.Int32 // see noteLease
+	inlineMisses atomic.Int32 // see noteInlineMiss
 }
 
 func newCacheCore(client *Client, name string, opts settings, types cacheTypes) (*cacheCore, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/larder-cache/larder/internal/read/entry"
 	"github.com/larder-cache/larder/internal/read/flight"
 	"github.com/larder-cache/larder/internal/read/load"
+	"github.com/larder-cache/larder/internal/work"
 )
 
 // An inlineReader is a cache's addon.InlineReader. Its misses take the steps of job.miss,
@@ -42,7 +43,14 @@ func (in inlineReader) Fetch(ctx context.Context, key entry.Key, patience time.D
 		w := r.join(key)
 		if w.opened {
 			j := r.newJob([]*flight.Flight{w.flight})
-			j.missInline(r.giveUp.Sub(r.cache.now()))
+			outcome, pending := j.missInline(r.giveUp.Sub(r.cache.now()))
+			// Only a calling loader needs the entry, so others need not wait while it is stored.
+			if pending && (outcome.Err != nil || r.caller != nil || r.foreign != nil || !j.finishInBackground(outcome)) {
+				j.finishInline(&outcome)
+			} else if pending {
+				r.count(flight.Answer{})
+				return nil
+			}
 			if !loaded && w.flight.Answer.Err != nil {
 				return nil
 			}
@@ -76,46 +84,64 @@ func (in inlineReader) EncryptWith(secret [32]byte) {
 	c.redis.OwnSealer.Store(sealer)
 }
 
-// missInline finishes one flight. It waits up to patience for another process's load.
-func (j *job) missInline(patience time.Duration) {
+// missInline finishes one flight, unless it has had to load: then storing the outcome is
+// pending. It waits up to patience for another process's load.
+func (j *job) missInline(patience time.Duration) (loaded load.Load, pending bool) {
 	c, f := j.cache, j.call.Flights[0]
 	defer func() {
-		if !f.Finished.Load() { // the caller has left, or its loader has panicked
+		if !pending && !f.Finished.Load() { // the caller has left, or its loader has panicked
 			c.flights.Fail([]*flight.Flight{f}, errUnwanted)
 		}
 	}()
 	if !j.alone {
 		j.session = c.newSession(j.call.Required)
 	}
-	if j.session.Open() && !j.expectsMiss() {
+	if j.session.Open() && c.inlineMisses.Load() <= 0 {
 		j.session.Caller = j.ctx
 		if len(j.readRedis()) == 0 || j.session.Abandoned {
-			return
+			c.noteInlineMiss(false)
+			return loaded, false
 		}
 		j.session.Caller = nil
 	}
 	for began := time.Now(); j.session.Open() && time.Since(began) < patience; j.session.Refill() {
 		asked := c.now()
 		mine, theirs := j.requestLeases()
+		c.noteInlineMiss(f.Lease.Held)
 		if len(mine) > 0 {
 			break
 		}
 		if len(theirs) == 0 || j.ctx.Err() != nil {
-			return
+			return loaded, false
 		}
 		c.node.Wakes.Wait(f.Lease.Holder(), asked, flight.PollDelay(time.Since(began)))
 	}
 
 	j.renewLeases()
 	ctx, endHooks := j.startHooks(j.ctx)
-	loaded := c.loader.RunInline(ctx, j.call)
+	loaded = c.loader.RunInline(ctx, j.call)
 	counted := loaded
 	if errors.Is(j.ctx.Err(), context.Canceled) {
 		counted.Err = nil // its caller has left, which is no fault of the source
 	}
 	c.counts.addLoad(1, &counted)
 	endHooks(loaded.Took, loaded.Err)
-	j.finishInline(&loaded)
+	return loaded, true
+}
+
+// noteInlineMiss counts a key for which Redis gave the lease, or else any other answer. While
+// more than a third get it, the look in Redis is left to the request for the lease.
+func (c *cacheCore) noteInlineMiss(granted bool) {
+	const limit = 16
+	step := int32(-1)
+	if granted {
+		step = 2
+	}
+	c.inlineMisses.Store(min(max(c.inlineMisses.Load()+step, -limit), limit)) // a lost update does no harm
+}
+
+func (j job) finishInBackground(loaded load.Load) bool {
+	return j.cache.client.work.Go(work.Part, func() { j.finishInline(&loaded) })
 }
 
 // finishInline shares no error, since the next caller has a connection and a context of its own.

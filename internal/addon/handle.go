@@ -64,7 +64,7 @@ type InlineReader interface {
 	Local(ctx context.Context, key entry.Key) *entry.Entry
 
 	// Fetch gets an entry from Redis, from another caller's load, or by calling load. It returns
-	// nil if load fails, or if it has not called load and has no answer within patience.
+	// nil if it has no answer within patience, and may if it has called load.
 	Fetch(ctx context.Context, key entry.Key, patience time.Duration, load InlineLoader) *entry.Entry
 
 	// Holds reports whether the process still has e, or a copy of it, as the key's valid entry.

@@ -25,7 +25,7 @@ import (
 const (
 	loadsPerVerdict = 128
 	loadsPerRetry   = 32 // of keys that have been loaded since a pause
-	waitsPerVerdict = 256
+	waitsPerVerdict = 64
 
 	// The pause after a loss grows fourfold from the first to the last.
 	firstPause = time.Second
