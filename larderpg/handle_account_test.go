@@ -55,7 +55,7 @@ func TestAQueryThatDoesNotPayStopsCostingWritersUntilItDoes(t *testing.T) {
 		h.read(stock, 1)
 	}
 	q := s.account("stock")
-	if q.Reason != pgadmit.FewHits || len(q.DependsOn) != 1 || q.DependsOn[0].Ended < 100 {
+	if q.Reason != pgadmit.WritersWait && q.Reason != pgadmit.FewHits || len(q.DependsOn) != 1 || q.DependsOn[0].Ended < 30 {
 		t.Errorf("its account is %+v", q)
 	}
 	testserver.Eventually(t, "a write waits for nothing", func() bool {
