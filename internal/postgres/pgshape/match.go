@@ -13,6 +13,10 @@ import (
 // in one transaction. Past it, the shapes that its rows affect are ended whole.
 const namedPerSecond = 20_000
 
+// bucketsPerSecond is the same for ordered shapes. A value has up to 17 buckets, so they
+// have an allowance of their own, and cannot use up that of the other shapes.
+const bucketsPerSecond = 30_000
+
 // A Matcher holds the shapes in use. The zero Matcher has none.
 type Matcher struct {
 	// DoubtOldNulls says that a NULL in an old row may stand for any value.
@@ -31,8 +35,8 @@ type table struct {
 	shapes   []boundShape               // its own, and those of what it is a partition of
 	own      int                        // how many shapes have it as their Table
 
-	allowance int // of Refs with values
-	filled    clock.Time
+	allowance, bucketAllowance int // of Refs with values
+	filled                     clock.Time
 
 	changed  []bool           // scratch, by column
 	activity map[string]int64 // by Activity.Column
@@ -86,6 +90,7 @@ func (m *Matcher) Apply(msg pglogrepl.Message, began clock.Time, out *Changes) e
 	}
 	elapsed := min(began.Sub(t.filled), time.Second)
 	t.allowance, t.filled = min(t.allowance+int(elapsed*namedPerSecond/time.Second), namedPerSecond), began
+	t.bucketAllowance = min(t.bucketAllowance+int(elapsed*bucketsPerSecond/time.Second), bucketsPerSecond)
 	t.apply(c, out)
 	return nil
 }

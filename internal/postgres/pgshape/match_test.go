@@ -124,3 +124,18 @@ func TestRowsAreNamedUpToARateAndASize(t *testing.T) {
 		t.Errorf("%d details are kept", waiting.details)
 	}
 }
+
+func TestOrderedShapesLeaveTheOthersTheirAllowance(t *testing.T) {
+	byID, ordered := New(1, []string{"id"}, nil, false), Shape{Table: 1, Ordered: "a", Forms: map[string]Form{"a": Whole}}.Complete()
+	m := matcherOf(byID, ordered)
+	var out Changes
+	for i := range int64(5000) {
+		row := tuple(fmt.Sprint(i), fmt.Sprint(i<<32), "x")
+		if err := m.Apply(&pglogrepl.InsertMessage{RelationID: 1, Tuple: row}, start, &out); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !out.ended(ordered.Group()) || out.ended(byID.Group()) {
+		t.Errorf("ended whole: the ordered shape %v, the other %v", out.ended(ordered.Group()), out.ended(byID.Group()))
+	}
+}

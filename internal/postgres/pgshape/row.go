@@ -86,7 +86,7 @@ func (t *table) apply(c change, out *Changes) {
 		if c.update && !b.shape.ReadsAll && !b.lacksColumn && !slices.ContainsFunc(b.used, changed) || out.ended(b.shape.Group()) {
 			continue
 		}
-		if b.lacksColumn || len(b.compared) == 0 || !c.whole && !b.byKey || t.allowance <= 0 {
+		if b.lacksColumn || len(b.compared) == 0 || !c.whole && !b.byKey || *t.allowanceOf(b) <= 0 {
 			out.End(b.shape.Group())
 			continue
 		}
@@ -97,6 +97,13 @@ func (t *table) apply(c change, out *Changes) {
 			t.name(b, c.after, c.before, out)
 		}
 	}
+}
+
+func (t *table) allowanceOf(b *boundShape) *int {
+	if b.shape.Ordered != "" {
+		return &t.bucketAllowance
+	}
+	return &t.allowance
 }
 
 // mayDiffer reports false only if an UPDATE is known to have left a column alone.
@@ -136,7 +143,7 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 		values = append(values, value)
 	}
 	if !ordered || values[last] == nil {
-		t.allowance--
+		*t.allowanceOf(b)--
 		if out.add(group, Detail(values...)) && ordered {
 			values[last] = widest
 			out.add(group, Detail(values...))
@@ -149,7 +156,7 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 		return
 	}
 	for values[last] = range bucketsOf(ordinal) {
-		t.allowance--
+		*t.allowanceOf(b)--
 		if !out.add(group, Detail(values...)) {
 			return // the wider buckets came with it
 		}
