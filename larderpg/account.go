@@ -36,13 +36,14 @@ func (r *reading) describe() insight.Run {
 	return run
 }
 
-func (r *reading) shapes() (shapes []pgshape.Shape) {
+// shapes returns all that the reading has registered.
+func (r *reading) shapes() []pgshape.Shape {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, d := range r.found.dependencies {
-		shapes = append(shapes, d.Shapes.Each...)
+	if r.found.resolved == nil {
+		return nil
 	}
-	return shapes
+	return r.found.resolved.Shapes()
 }
 
 // endedBy returns the first of the reading's uses of a table that a change has met since a moment, or nil.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
@@ -62,6 +63,9 @@ func TestAWriteOutsideARangeEndsNothing(t *testing.T) {
 		{titles + "fee BETWEEN 10.5 AND $1", []any{12.5}, outside, inside},
 		{titles + "fee = $1 OR made = $2", []any{"10.500", minute(12)}, outside, inside},
 		{titles + "(made, id) < ($1, $2) ORDER BY made DESC, id DESC LIMIT 3", []any{minute(13), 13}, []string{retitle(9), "DELETE FROM posts WHERE id = 14"}, inside},
+		// In a comparison of records, NULL comes last.
+		{"SELECT count(*) FROM (SELECT (score, id) AS k FROM posts) s WHERE k > ROW($1::int, 0)", []any{11990}, nil, []string{"INSERT INTO posts (id) VALUES (5000)"}},
+		{"SELECT count(*) FROM (SELECT (score, id) AS k FROM posts) s WHERE k < ROW($1::int, 0)", []any{nil}, nil, []string{"INSERT INTO posts (id, score) VALUES (5001, 1)"}},
 		{"SELECT name FROM authors WHERE lower(email) = $1", []any{"a1@example.com"}, []string{rename(2)}, []string{rename(1)}},
 	})
 }
@@ -186,6 +190,25 @@ func TestAProbeThatGoesWithItsQueryIsHiddenFromIt(t *testing.T) {
 	load = next()
 	s.expect("its probe fails", load, nil, []string{rename(id % 20)})
 	loadInOneTrip()
+
+	// The probe is what waits for a lock, but a cancel is meant for the query.
+	lock, err := s.other.Begin(t.Context())
+	noError(t, err)
+	defer lock.Rollback(t.Context()) //nolint:errcheck // it has written nothing
+	_, err = lock.Exec(t.Context(), "LOCK posts")
+	noError(t, err)
+	failed := make(chan error, 1)
+	go func() {
+		_, err := s.cache.GetWith(t.Context(), "cancelled", next())
+		failed <- err
+	}()
+	s.awaitBlocked(1)
+	_, err = s.other.Exec(t.Context(), "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()")
+	noError(t, err)
+	if err := <-failed; err == nil || !strings.Contains(err.Error(), "57014") {
+		t.Errorf("the cancelled query gave %v", err)
+	}
+	exec("SELECT")
 }
 
 type countingConn struct {
@@ -205,14 +228,21 @@ func TestAResultLastsUntilTheClockCanChangeIt(t *testing.T) {
 	s := newShopWith(t, postgres.NewDatabase(t), `CREATE TABLE sessions (token text PRIMARY KEY, brand int, expires timestamptz, seen timestamp);
 		INSERT INTO sessions VALUES ('soon', 1, now() + '13 minutes', localtimestamp - interval '58 minutes'), ('late', 2, now() + '1 day', NULL),
 			('past', 3, now() - interval '1 minute', NULL), ('never', 4, 'infinity', NULL);
+		CREATE TABLE offers AS SELECT id, now() + '13 minutes' AS ends FROM generate_series(1, 30000) id;
+		ALTER TABLE offers ADD PRIMARY KEY (id); ANALYZE offers;
 		CREATE VIEW live AS SELECT * FROM sessions WHERE expires IS NULL OR current_timestamp <= expires`, larderpg.Config{CommitLag: commitLag})
 	lookup := func(token string) loader {
 		return selecting(s.pool, "SELECT name FROM sessions JOIN brands ON id = brand WHERE token = $1 AND expires > now()", token)
 	}
 	const never = 1000
-	minutes := map[string]int{"soon": 13, "late": never, "past": never, "never": never, "view": 13, "shown": 13, "recent": 2}
+	minutes := map[string]int{"soon": 13, "late": never, "past": never, "never": never, "view": 13, "shown": 13, "recent": 2, "asked": 13, "paged": 13}
 	loads := map[string]loader{
 		"soon": lookup("soon"), "late": lookup("late"), "past": lookup("past"), "never": lookup("never"),
+		"asked": func(ctx context.Context) (string, error) {
+			larder.SetTTL(ctx, time.Hour)
+			return lookup("soon")(ctx)
+		},
+		"paged":  selecting(s.pool, "SELECT id FROM offers WHERE id > $1 AND ends > now() ORDER BY id LIMIT 10", 29_000),
 		"view":   selecting(s.pool, "SELECT count(*) FROM live"),
 		"shown":  selecting(s.pool, "SELECT expires > now() FROM sessions"),
 		"recent": selecting(s.pool, "SELECT count(*) FROM sessions WHERE seen > now() - $1::interval", time.Hour),
@@ -233,6 +263,16 @@ func TestAResultLastsUntilTheClockCanChangeIt(t *testing.T) {
 				delete(loads, key)
 			}
 		}
+	}
+	// Too many rows are ahead for a probe to read them all, and some queries read no table.
+	for _, sql := range []string{
+		"SELECT id FROM offers WHERE id > $1 AND ends > now() ORDER BY id LIMIT 10",
+		"SELECT '2020-01-01'::timestamptz > now() - make_interval(days => $1)",
+	} {
+		s.get(sql, selecting(s.pool, sql, 5))
+	}
+	if q := s.account("FROM offers"); q.Varies == "" {
+		t.Errorf("a probe has read a large table: %+v", q)
 	}
 	s.expect("late", lookup("late"), nil, []string{"UPDATE sessions SET expires = now() WHERE token = 'late'"})
 }

@@ -320,7 +320,7 @@ func (r *reading) depend(found resolution) {
 		r.load.ExpireUnlessAsked(r.load.Began().Add(r.tracer.commitLag))
 	}
 	if holds := found.resolved.Holds; holds != pgplan.Forever {
-		r.load.ExpireUnlessAsked(r.load.Began().Add(holds))
+		r.load.ExpireAt(r.load.Began().Add(holds))
 	}
 }
 

@@ -96,7 +96,11 @@ func (t *tap) Read(p []byte) (int, error) {
 func (t *tap) readPastRider(p []byte) (int, error) {
 	for len(t.passed) == 0 && t.rider.isAwaited() {
 		n, err := t.reader.Read(p)
-		t.passed = t.rider.take(p[:n])
+		var again []byte
+		t.passed, again = t.rider.take(p[:n])
+		if again != nil && err == nil {
+			_, err = t.writer.Write(again)
+		}
 		if err != nil && len(t.passed) == 0 {
 			return 0, err
 		}

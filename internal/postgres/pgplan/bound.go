@@ -13,6 +13,10 @@ type bound struct {
 	column        *column
 	operand       operand
 	upper, strict bool
+
+	// ofRow says that it is the first column of a row. A comparison of records looks the same
+	// in a plan, and there NULL is a value, after all others.
+	ofRow bool
 }
 
 var inequalities = []string{"<", "<=", ">", ">="}
@@ -25,9 +29,9 @@ func (a *analysis) readBound(s *scan, e pgtext.Tokens) (bound, bool) {
 		if len(sides) != 2 || a.mayCompareWithUnion(s.node) {
 			continue
 		}
-		strict := len(operator) == 1
+		strict, ofRow := len(operator) == 1, false
 		if left, right := firstOfRow(sides[0]), firstOfRow(sides[1]); left != nil && right != nil {
-			sides, strict = []pgtext.Tokens{left, right}, false
+			sides, strict, ofRow = []pgtext.Tokens{left, right}, false, true
 		}
 		for i, side := range sides {
 			c := a.comparable(s, side)
@@ -35,7 +39,7 @@ func (a *analysis) readBound(s *scan, e pgtext.Tokens) (bound, bool) {
 				continue
 			}
 			if o, ok := a.operand(c, sides[1-i]); ok {
-				return bound{column: c, operand: o, upper: (operator[0] == '<') == (i == 0), strict: strict}, true
+				return bound{column: c, operand: o, upper: (operator[0] == '<') == (i == 0), strict: strict, ofRow: ofRow}, true
 			}
 		}
 	}
@@ -52,12 +56,12 @@ func firstOfRow(e pgtext.Tokens) pgtext.Tokens {
 
 // interval returns what b lets through in a run, or more.
 func (b bound) interval(run Run) pgshape.Interval {
-	all := pgshape.Interval{Low: math.MinInt64, High: math.MaxInt64}
+	all := pgshape.Interval{Low: math.MinInt64, High: math.MaxInt64, Null: b.ofRow}
 	text, known := b.operand.value, true
 	if b.operand.param > 0 {
 		text, known = run.Argument(b.operand.param)
 	}
-	if known && text == nil { // nothing is less or greater than NULL
+	if known && text == nil && !b.ofRow { // nothing is less or greater than NULL
 		return pgshape.Interval{Low: 1}
 	}
 	form := b.column.kind().Form()
@@ -70,7 +74,7 @@ func (b bound) interval(run Run) pgshape.Interval {
 		step = 1
 	}
 	if b.upper {
-		all.High = n - step
+		all.High, all.Null = n-step, false
 	} else {
 		all.Low = n + step
 	}

@@ -21,6 +21,11 @@ func (s *scan) isCheap(conditions []*condition, more ...string) bool {
 	if s.window != nil && s.window.survival != nil {
 		more = append(more, s.window.key.Name)
 	}
+	return s.isCheapToReadAll(conditions, more...)
+}
+
+// isCheapToReadAll is isCheap for a probe that does not stop at the end of a window.
+func (s *scan) isCheapToReadAll(conditions []*condition, more ...string) bool {
 	return !slices.ContainsFunc(s.tables, func(t *table) bool {
 		lacksIndex := func(part selection) bool { return !s.hasIndex(t, part, nil) }
 		return t.Pages >= smallTable && !s.hasIndex(t, selection{conditions, s.bounds}, more) &&
@@ -37,6 +42,13 @@ func (s *scan) hasIndex(t *table, part selection, more []string) bool {
 		leads := slices.Contains(more, first) || slices.ContainsFunc(part.bounds, func(b bound) bool { return b.column.Name == first }) ||
 			slices.ContainsFunc(part.conditions, func(c *condition) bool { return c.folded && first == "" || !c.folded && c.column == first })
 		return leads && !slices.ContainsFunc(references(pgtext.Split(i.Predicate)), isUntested)
+	})
+}
+
+// findsLeast reports whether the least value of a column is found without reading many rows.
+func (s *scan) findsLeast(column string) bool {
+	return s.isSingle() || !slices.ContainsFunc(s.tables, func(t *table) bool {
+		return t.Pages >= smallTable && !s.hasIndex(t, selection{}, []string{column})
 	})
 }
 

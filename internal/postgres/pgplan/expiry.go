@@ -51,7 +51,7 @@ func countClockReads(e pgtext.Tokens) (count int) {
 // findClockUse returns nil unless the plan shows every reading of the clock, and each is compared with a column.
 func (a *analysis) findClockUse() *clockUse {
 	w := a.words
-	if w.varies == "" || w.unforeseeable || w.hasRelativeConstant() || w.computedBound || !w.showsAllItMeans() {
+	if w.varies == "" || len(a.scans) == 0 || w.unforeseeable || w.hasRelativeConstant() || w.computedBound || !w.showsAllItMeans() {
 		return nil
 	}
 	use, found := &clockUse{reason: w.varies}, 0
@@ -85,7 +85,7 @@ func (a *analysis) findClockUse() *clockUse {
 		if !c.scan.isReadable() {
 			return nil
 		}
-		if !c.scan.isCheap(c.scan.conditions, c.column.Name) {
+		if !c.scan.isCheapToReadAll(c.scan.conditions, c.column.Name) {
 			c.scan.advice = fmt.Sprintf("An index on %s (%s) would let Larder find how long a result holds.", c.scan.name(), c.column.Name)
 			return nil
 		}
@@ -191,13 +191,21 @@ func (a *analysis) clockKind(e pgtext.Tokens) pgshape.Kind {
 // untilQuarterSQL gives the seconds until the next quarter of an hour.
 const untilQuarterSQL = "900 - extract(epoch FROM localtimestamp) % 900"
 
-// secondsSQL returns an aggregate for the seconds until the clock reaches a row's value, and a test of the rows that count.
-func (c clockComparison) secondsSQL() (seconds string, test fragment) {
+// aheadSQL returns a test of the rows whose values the clock has yet to reach.
+func (c clockComparison) aheadSQL() fragment {
 	column := quote(c.scan.alias, c.column.Name)
-	test = fragment{sql: column + " >= " + c.clock.sql, params: c.clock.params}
-	if c.even {
-		return "extract(epoch FROM pg_catalog.min(" + column + ")) - extract(epoch FROM " + c.clock.sql + ")", test
+	test := fragment{sql: column + " >= " + c.clock.sql, params: c.clock.params}
+	if !c.even {
+		test.sql += " AND " + column + " <= " + c.clock.sql + " + interval '15 minutes'"
 	}
-	test.sql += " AND " + column + " <= " + c.clock.sql + " + interval '15 minutes'"
-	return "extract(epoch FROM pg_catalog.min(" + column + " - " + c.clock.sql + "))", test
+	return test
+}
+
+// secondsSQL returns an aggregate, with a FILTER clause or "", for the seconds until the clock reaches a row's value.
+func (c clockComparison) secondsSQL(filter string) string {
+	column := quote(c.scan.alias, c.column.Name)
+	if c.even {
+		return "extract(epoch FROM pg_catalog.min(" + column + ")" + filter + ") - extract(epoch FROM " + c.clock.sql + ")"
+	}
+	return "extract(epoch FROM pg_catalog.min(" + column + " - " + c.clock.sql + ")" + filter + ")"
 }

@@ -253,12 +253,19 @@ func (p *probe) askClock(use *clockUse) {
 	}
 	for _, c := range use.comparisons {
 		test, sources, ok := p.rowsOf(c.scan, c.column.Name)
-		seconds, ahead := c.secondsSQL()
+		ahead := c.aheadSQL()
 		if !ok || !p.bind(ahead) {
 			return
 		}
-		test.and(ahead)
-		p.waits = append(p.waits, askedWait{sources, p.ask("SELECT", seconds, "NULL", " FROM "+c.scan.from()+test.where())})
+		var seconds, from string
+		if c.scan.findsLeast(c.column.Name) {
+			test.and(ahead)
+			seconds, from = c.secondsSQL(""), c.scan.from()+test.where()
+		} else { // past the limit, the answer is not known
+			seconds = fmt.Sprintf("CASE WHEN pg_catalog.count(*) > %d THEN 'NaN' ELSE %s END", MaxProbedRows, c.secondsSQL(" FILTER (WHERE "+ahead.sql+")"))
+			from = fmt.Sprintf("(SELECT %s FROM %s%s LIMIT %d) %s", quote(c.column.Name), c.scan.from(), test.where(), MaxProbedRows+1, quote(c.scan.alias))
+		}
+		p.waits = append(p.waits, askedWait{sources, p.ask("SELECT", seconds, "NULL", " FROM "+from)})
 	}
 	if use.jumps {
 		p.waits = append(p.waits, askedWait{question: p.ask("SELECT", untilQuarterSQL, "NULL", "")})

@@ -161,6 +161,11 @@ func (s *Scope) ExpireUnlessAsked(at clock.Time) {
 	s.Change(func(o *Origin) { o.UnaskedEnds = min(o.UnaskedEnds, at) })
 }
 
+// ExpireAt ends the entry at a moment from which it is known to be wrong, whatever TTL its loader asks for.
+func (s *Scope) ExpireAt(at clock.Time) {
+	s.Change(func(o *Origin) { o.Deadlines = o.CappedBy(entry.EndingAt(at)) })
+}
+
 // Private keeps the result of the whole Call from everyone but its own caller.
 func (s *Scope) Private() {
 	if s.whole != nil {

@@ -141,7 +141,7 @@ const sessionSchema = `
 	ALTER TABLE t3 ENABLE ROW LEVEL SECURITY; CREATE POLICY low ON t3 USING (id < 5);`
 
 func newFleet(t *testing.T, seed uint64) *fleet {
-	f := &fleet{t: t, generator: generator{Rand: rand.New(rand.NewPCG(seed, 0)), detached: map[string]bool{}}}
+	f := &fleet{t: t, generator: generator{Rand: rand.New(rand.NewPCG(seed, 0)), detached: map[string]bool{}, narrow: seed%2 == 0}}
 	ctx, url, redis := t.Context(), postgres.NewDatabase(t), testserver.StartRedis(t)
 	direct, err := pgx.Connect(ctx, url)
 	f.must(err)
