@@ -20,7 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 // patient is a Timeout or MaxLag that a busy machine does not run into.

@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 	}
 	logging.Disable()
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(postgres.Around(m))
+	goleak.VerifyTestMain(postgres.Around(m), goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 func check(t *testing.T, err error) {

@@ -30,7 +30,7 @@ var (
 
 func TestMain(m *testing.M) {
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(postgres.Around(m))
+	goleak.VerifyTestMain(postgres.Around(m), goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 // A database fails its test on any error.

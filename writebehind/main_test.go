@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 		log.Fatal(flushUntilKilled(moment))
 	}
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(postgres.Around(m))
+	goleak.VerifyTestMain(postgres.Around(m), goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 // never is an Interval that leaves flushing to Flush.

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(postgres.Around(m))
+	goleak.VerifyTestMain(postgres.Around(m), goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 const programName = "larder"

@@ -21,7 +21,7 @@ import (
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial)) }
 
 // A process probes only when it is asked to, and has no Tail until a test starts one.
 type process struct {

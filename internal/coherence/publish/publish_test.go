@@ -21,7 +21,7 @@ import (
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial)) }
 
 // A process has no Tail, and probes and retries only when it is asked to.
 type process struct {

@@ -26,7 +26,7 @@ import (
 )
 
 // Since no test stops a Monitor, this also shows that closing the client does.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial)) }
 
 func newMonitor(t *testing.T, url string, cfg Config) *Monitor {
 	t.Helper()

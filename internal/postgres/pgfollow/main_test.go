@@ -29,7 +29,7 @@ var postgres = testserver.SharedPostgres{Settings: testserver.Logical()}
 
 func TestMain(m *testing.M) {
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(postgres.Around(m))
+	goleak.VerifyTestMain(postgres.Around(m), goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 const (

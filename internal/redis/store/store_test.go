@@ -17,7 +17,7 @@ import (
 	"github.com/larder-cache/larder/internal/testing/testserver"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial)) }
 
 // borrowing returns a Store on a client with go-redis's retries and no timeouts.
 func borrowing(t *testing.T, server *testserver.Redis, timeout time.Duration) (*Store, *testserver.Proxy) {

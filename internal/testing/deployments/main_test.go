@@ -33,7 +33,7 @@ var calm = larder.Config{MaxLag: time.Hour}
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis reports every dial to a server that a test killed
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 // A connector makes a client of one deployment.

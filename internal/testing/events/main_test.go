@@ -18,7 +18,7 @@ var full = flag.Bool("full", false, "run the events at full size, and print a ta
 func TestMain(m *testing.M) {
 	logging.Disable() // go-redis reports every dial to a server that a test killed
 	testserver.MostlyWaiting()
-	goleak.VerifyTestMain(tabulated{m})
+	goleak.VerifyTestMain(tabulated{m}, goleak.IgnoreAnyFunction(testserver.Redial))
 }
 
 // table holds the rows of the manual's table, under -full.

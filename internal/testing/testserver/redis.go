@@ -239,3 +239,7 @@ func (r *Redis) revive() {
 		r.Thaw()
 	}
 }
+
+// Redial is the function in which go-redis keeps dialling a server that a test has killed. It
+// notices that its client is closed only once a second, so a check for leaks should ignore it.
+const Redial = "github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"
