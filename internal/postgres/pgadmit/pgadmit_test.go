@@ -17,13 +17,13 @@ const (
 
 var products = []pgshape.Shape{{Table: 7}}
 
-// reload loads a known key until the query is paused, and returns how often it did.
-func reload(j *pgadmit.Judge, q *pgadmit.Query, hitsPerLoad int, now clock.Time) (loads int, unwanted []string) {
-	for ; loads < 2000 && !q.Paused(now); loads++ {
+// reload loads a known key until the query is paused, or long enough to show that it is not.
+func reload(j *pgadmit.Judge, q *pgadmit.Query, hitsPerLoad int, now clock.Time) (unwanted []string) {
+	for loads := 0; loads < 2000 && !q.Paused(now); loads++ {
 		unwanted = j.Loaded(q, pgadmit.Load{Took: took, Cost: took / 4, Previous: now, Shapes: products}, now)
 		q.Hit(took * time.Duration(hitsPerLoad))
 	}
-	return loads, unwanted
+	return unwanted
 }
 
 func TestAQueryIsPausedOnlyIfItDoesNotPay(t *testing.T) {
@@ -31,10 +31,10 @@ func TestAQueryIsPausedOnlyIfItDoesNotPay(t *testing.T) {
 	if reload(j, good, 1, start); good.Paused(start) {
 		t.Error("a query with one hit for each load is paused")
 	}
-	if _, unwanted := reload(j, bad, 0, start); !bad.Paused(start) || unwanted != nil {
+	if unwanted := reload(j, bad, 0, start); !bad.Paused(start) || unwanted != nil {
 		t.Errorf("paused is %v, and %q are unwanted though another query has them", bad.Paused(start), unwanted)
 	}
-	if _, unwanted := reload(j, good, 0, start); !slices.Equal(unwanted, []string{products[0].Group()}) {
+	if unwanted := reload(j, good, 0, start); !slices.Equal(unwanted, []string{products[0].Group()}) {
 		t.Errorf("once both are paused, %q are unwanted", unwanted)
 	}
 }
