@@ -26,6 +26,7 @@ func TestOnlyWhatCanBeRepeatedIsStored(t *testing.T) {
 			"SHOW server_version",
 			"SELECT count(*) FROM pg_catalog.pg_class",
 			"SELECT count(*) FROM information_schema.tables",
+			"SELECT count(*) FROM pg_am",
 			"SELECT * FROM scratch",
 			"SELECT name FROM products WHERE id = 1 FOR UPDATE",
 			"SELECT name FROM products WHERE id = 1 FOR KEY SHARE",
@@ -50,6 +51,9 @@ func TestOnlyWhatCanBeRepeatedIsStored(t *testing.T) {
 		_, err := h.query(larderpg.Fresh(t.Context()), productName, 1)
 		if err != nil || h.sent.Load() == before {
 			t.Errorf("a fresh read sent nothing: %v", err)
+		}
+		if accounts := fmt.Sprint(s.queries()); strings.Contains(accounts, "information_schema") {
+			t.Errorf("a migration tool's query was planned: %s", accounts)
 		}
 		if log := s.log.String(); strings.Contains(log, "not stored") {
 			t.Errorf("nobody asked for these to be stored, yet the log has:\n%s", log)

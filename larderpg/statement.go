@@ -66,11 +66,21 @@ func (c *statements) classify(sql string) *statement {
 		st.mentions, st.targets = tokens.Mentions(), tokens.Targets()
 	}
 	st.locks = slices.ContainsFunc(st.mentions, isSessionLock)
-	st.repeatable = st.kind.Plannable && !st.kind.Several && st.effect == 0 && !st.locks && !asksForFresh(sql)
+	st.repeatable = st.kind.Plannable && !st.kind.Several && st.effect == 0 && !st.locks && !asksForFresh(sql) &&
+		!slices.ContainsFunc(st.mentions, isCommonCatalog)
 	if len(sql) <= pgplan.MaxText {
 		c.texts.set(sql, st)
 	}
 	return st
+}
+
+// isCommonCatalog spares a migration tool's queries the planning that would show that they cannot be stored.
+func isCommonCatalog(mention string) bool {
+	switch mention {
+	case "information_schema", "pg_class", "pg_attribute", "pg_namespace", "pg_description", "pg_constraint", "pg_index", "pg_indexes", "pg_tables":
+		return true
+	}
+	return false
 }
 
 func isSessionLock(mention string) bool {
