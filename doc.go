@@ -2,7 +2,8 @@
 // a stated bound on staleness.
 //
 // [Open] a [Client], make a [Cache] with [New] and a loader, and read with
-// [Cache.Get]. On PostgreSQL, package larderpg keeps entries right by itself.
+// [Cache.Get]. On PostgreSQL, package larderpg keeps entries right by itself, and
+// can cache the queries of a *sql.DB or a pgx pool with no loader at all.
 // Elsewhere, call [Cache.Invalidate] after each commit. There is no Set, because a
 // value set by hand can overwrite a newer one; [Cache.Write] caches what a commit
 // returns.

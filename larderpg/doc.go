@@ -1,16 +1,16 @@
-// Package larderpg keeps caches right with no calls to Invalidate. It records what
-// each loader's SQL read, follows PostgreSQL's write-ahead log, and ends exactly the
-// entries that a commit affects, whichever program made it.
+// Package larderpg caches PostgreSQL's answers with no calls to Invalidate. It records
+// what each query read, follows the write-ahead log, and invalidates exactly the entries
+// that a commit affects, whichever program made it.
 //
-// Prepare the database once, with `larder postgres install --all` or [Install]. Then
-// [Open] a [Tracker], and attach it to the configuration of the connections that
-// loaders use.
+// Prepare the database once, with `larder postgres install --all` or [Install], and [Open] a
+// [Tracker]. Then take a cached handle from [Tracker.OpenDB] or [Tracker.NewPool], and use it
+// in place of your *sql.DB or pgx pool. Typed caches' loaders may query through a handle, or
+// through any connection that has been given to [Tracker.Attach].
 //
-// An entry is not served more than [Config.CommitLag] after a commit that could
-// change it, and never after a commit that its own process made on an attached
-// connection. A result whose inputs cannot be followed is returned and not stored,
-// and one that reads the clock lasts CommitLag at most.
+// Once a commit on such a connection has returned, no process serves what it changed.
+// Another program's commit is seen within [Config.CommitLag]. A result whose inputs cannot be
+// followed is returned and not stored.
 //
-// It needs PostgreSQL 15 or later with wal_level = logical, and no extension, trigger
-// or superuser. The manual's page on tracking has the limits and the costs.
+// It needs PostgreSQL 15 or later with wal_level = logical, and no extension or
+// superuser. The manual's pages on cached handles and on tracking have the limits and the costs.
 package larderpg
