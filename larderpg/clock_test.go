@@ -61,7 +61,7 @@ func TestAResultThatChangesWithNoWriteLastsCommitLag(t *testing.T) {
 		t.Helper()
 		for key, load := range loads {
 			if _, loaded := s.get(key, load); loaded != wantLoaded {
-				t.Errorf("%s: loaded is %v", key, loaded)
+				t.Errorf("%s: loaded is %v\n%s", key, loaded, s.log.String())
 			}
 		}
 	}

@@ -92,22 +92,16 @@ func TestATransactionSeesItsOwnWritesAndNobodyElseDoes(t *testing.T) {
 	})
 }
 
-// newRole returns the name of a role that only this test has.
-func (s *shop) newRole() string {
-	var role string
-	noError(s.tb, s.other.QueryRow(s.tb.Context(), "SELECT 'reader_of_' || current_database()").Scan(&role))
-	s.write("CREATE ROLE " + role + "; GRANT SELECT ON ALL TABLES IN SCHEMA public TO " + role)
-	return role
-}
-
 func TestAResultNeverCrossesSessions(t *testing.T) {
 	eachHandle(t, func(t *testing.T, kind string) {
-		s := newShop(t, `CREATE SCHEMA other; CREATE TABLE other.products AS SELECT id, 'other ' || id AS name FROM products;
+		s := newShopAt(t, ownServer(t), `CREATE SCHEMA other; CREATE TABLE other.products AS SELECT id, 'other ' || id AS name FROM products;
 			ALTER TABLE other.products ADD PRIMARY KEY (id);
 			CREATE TABLE events (id int PRIMARY KEY, at timestamptz, size float8); INSERT INTO events VALUES (1, '2020-01-01 12:00Z', 1.0/3);
 			CREATE TABLE notes (id int PRIMARY KEY, tenant text); INSERT INTO notes VALUES (1, 'ann'), (2, 'bob');
 			ALTER TABLE notes ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON notes USING (tenant = current_setting('app.tenant'));`)
-		role, h := s.newRole(), s.open(kind)
+		const role = "reader"
+		s.write("CREATE ROLE reader; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+		h := s.open(kind)
 		const event = "SELECT at::text, size::text FROM events WHERE id = 1"
 		for _, step := range []struct{ set, undo, text, want string }{
 			{"SET search_path = other", "RESET search_path", "SELECT name FROM products WHERE id = 1", "other 1"},

@@ -16,6 +16,7 @@ import (
 	"github.com/larder-cache/larder"
 	"github.com/larder-cache/larder/internal/addon"
 	"github.com/larder-cache/larder/internal/observe/insight"
+	"github.com/larder-cache/larder/internal/testing/testserver"
 	"github.com/larder-cache/larder/larderpg"
 )
 
@@ -69,6 +70,11 @@ func noError(tb testing.TB, err error) {
 
 func newShop(tb testing.TB, moreSchema string) *shop {
 	return newShopAt(tb, postgres.NewDatabase(tb), moreSchema)
+}
+
+// ownServer is for a test that makes a role, which ends the entries of every database on its server.
+func ownServer(tb testing.TB) (url string) {
+	return testserver.StartPostgres(tb, testserver.Logical()...).URL()
 }
 
 func newShopAt(tb testing.TB, url, moreSchema string) *shop {

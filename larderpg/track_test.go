@@ -264,7 +264,7 @@ func TestOneTextIsPlannedForEachSearchPath(t *testing.T) {
 
 func TestRowSecurityIsStoredOnlyWithTheSessionInTheKey(t *testing.T) {
 	t.Parallel()
-	s := newShop(t, `DO $$ BEGIN CREATE ROLE visitor; EXCEPTION WHEN duplicate_object THEN END $$;
+	s := newShopAt(t, ownServer(t), `CREATE ROLE visitor;
 		GRANT SELECT ON reviews TO visitor; ALTER TABLE reviews ENABLE ROW LEVEL SECURITY;
 		CREATE POLICY own ON reviews USING (id = current_setting('app.visitor')::int)`)
 	as := func(visitor string, with func(context.Context) context.Context) loader {
