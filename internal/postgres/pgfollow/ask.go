@@ -167,7 +167,7 @@ func (f *Follower) Wrote(schema bool) {
 	f.waits.Add(1)
 	committed := time.Now()
 	f.lastWrite.Store(int64(f.core.Now()))
-	wait := maxLease
+	wait := MaxLease
 	if !f.src.Leased() { // the leader may be in trouble, and if it has been for a while, so are all leases
 		wait = min(wait, f.leasesEnd(committed).Sub(committed))
 	}
@@ -185,8 +185,8 @@ func (f *Follower) Wrote(schema bool) {
 
 // leasesEnd asks the database when the leases that were granted before a commit end.
 func (f *Follower) leasesEnd(committed time.Time) time.Time {
-	latest := committed.Add(maxLease)
-	ctx, cancel := context.WithTimeout(f.running, maxLease/4)
+	latest := committed.Add(MaxLease)
+	ctx, cancel := context.WithTimeout(f.running, MaxLease/4)
 	defer cancel()
 	c, err := f.link.census(ctx)
 	switch {
@@ -195,7 +195,7 @@ func (f *Follower) leasesEnd(committed time.Time) time.Time {
 	case c.led():
 		return c.returned.Add(time.UnixMilli(c.beat.LeasesEnd).Sub(c.serverTime))
 	case !c.vacantSince.IsZero():
-		return c.vacantSince.Add(maxLease)
+		return c.vacantSince.Add(MaxLease)
 	}
 	return latest
 }

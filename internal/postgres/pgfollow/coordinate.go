@@ -215,7 +215,7 @@ func (c *coordinator) takeRenewals(grant bool) (grants map[memberID]clock.Time, 
 		grants = c.roster.takeRenewals(now, c.follower.lease)
 	}
 	for _, s := range c.roster {
-		if now.Sub(s.lastHeard()) < maxLease {
+		if now.Sub(s.lastHeard()) < MaxLease {
 			members++
 		}
 	}

@@ -62,11 +62,12 @@ type Config struct {
 	QueueShare float64
 }
 
-const (
-	// maxLease limits a lease, and so a writer's wait for a process that has died. Processes
-	// may differ in CommitLag, so it is all that is known of a lease that another has granted.
-	maxLease = time.Second
+// MaxLease limits a lease, and so a writer's wait for a process that has died. Processes
+// may differ in CommitLag, so it is all that is known of a lease that another has granted.
+// Only the fault checker changes it, in all its processes before they open a Follower.
+var MaxLease = time.Second
 
+const (
 	// openWait limits each of Open's waits: for a connection, and for the first lease.
 	openWait = 5 * time.Second
 
@@ -118,7 +119,7 @@ type Follower struct {
 func Open(ctx context.Context, core addon.Core, cfg Config) (*Follower, error) {
 	cfg.Patience = cmp.Or(cfg.Patience, 10*time.Second)
 	cfg.QueueShare = cmp.Or(cfg.QueueShare, 0.25)
-	f := &Follower{cfg: cfg, core: core, log: core.Logger().With("tracker", cfg.Name), lease: min(cfg.CommitLag, maxLease), stopped: make(chan struct{})}
+	f := &Follower{cfg: cfg, core: core, log: core.Logger().With("tracker", cfg.Name), lease: min(cfg.CommitLag, MaxLease), stopped: make(chan struct{})}
 	// Processes that differ in their secret or in having Redis cannot use each other's Refs.
 	sum := sha256.Sum256(fmt.Append(nil, format, []string{core.Namespace(), cfg.Name, core.Hider().Hide("group")}, core.Store() != nil))
 	f.group = fmt.Sprintf("larder_%x", sum[:6])

@@ -73,7 +73,7 @@ func (c *candidate) lead(ctx context.Context, last ledger) error {
 		// Without a ledger it is not known who has a lease from a leader that has just gone. So
 		// there is no barrier, and with that no lease and no answer, until all such have ended.
 		if !last.complete {
-			clock.Sleep(ctx, maxLease)
+			clock.Sleep(ctx, MaxLease)
 		}
 		return w.watch(ctx)
 	})
@@ -86,14 +86,14 @@ func (c *candidate) beginTerm(ctx context.Context, t *term, last ledger, fail co
 	f := c.follower
 	co := &coordinator{
 		follower: f, term: t, locks: c.locks, life: ctx, fail: fail, after: last.at,
-		roster: roster{}, tables: f.member.inheritedTables(), asked: map[string]asked{}, heldTimer: time.NewTimer(maxLease), left: map[memberID]clock.Time{},
+		roster: roster{}, tables: f.member.inheritedTables(), asked: map[string]asked{}, heldTimer: time.NewTimer(MaxLease), left: map[memberID]clock.Time{},
 	}
 	for _, id := range last.members {
-		co.roster[id] = &seat{leaseEnds: f.core.Now().Add(maxLease)}
+		co.roster[id] = &seat{leaseEnds: f.core.Now().Add(MaxLease)}
 	}
 	const sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::int8 FROM " + beatSQL
 	shown := beat{Term: t.slot, Members: max(len(last.members), 1)}
-	return co, c.locks.scan(ctx, sql, []any{shown.start(), maxLease.Milliseconds()}, &co.began)
+	return co, c.locks.scan(ctx, sql, []any{shown.start(), MaxLease.Milliseconds()}, &co.began)
 }
 
 // listenToMembers waits briefly for the subscription, since members answer the term's first message at once.

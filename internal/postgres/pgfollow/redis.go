@@ -97,7 +97,7 @@ func (r *redisRoute) listenOnce(ctx context.Context, subscribed func(), receive 
 	defer subscription.Close()
 	defer context.AfterFunc(ctx, func() { _ = subscription.Close() })() // which ends a read
 	for pinged := false; ; {
-		got, err := subscription.ReceiveTimeout(ctx, maxLease+time.Second)
+		got, err := subscription.ReceiveTimeout(ctx, MaxLease+time.Second)
 		netErr, _ := errors.AsType[net.Error](err)
 		silent := netErr != nil && netErr.Timeout()
 		if silent && !pinged {

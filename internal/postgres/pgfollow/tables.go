@@ -37,7 +37,7 @@ func (t *tablesInUse) update(h handover, now clock.Time) (added, removed bool) {
 		}
 	}
 	for oid, since := range t.idleSince {
-		if now.Sub(since) > maxLease*5/4 {
+		if now.Sub(since) > MaxLease*5/4 {
 			delete(t.idleSince, oid)
 			t.sorted, removed = slices.DeleteFunc(slices.Clone(t.sorted), func(other uint32) bool { return other == oid }), true
 		}

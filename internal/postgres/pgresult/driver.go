@@ -140,9 +140,10 @@ func (r *DriverRows) Next(dest []driver.Value) error {
 	switch {
 	case r.cursor.rowsLeft > 0:
 		r.cursor.rowsLeft--
+		row := r.cursor.takeRow(len(dest))
 		for i := range dest {
 			dest[i] = nil
-			if cell, null := r.cursor.next(); !null {
+			if cell, null := row.next(); !null {
 				dest[i] = valueOf(cell)
 			}
 		}

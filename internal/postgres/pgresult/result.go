@@ -19,6 +19,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math"
+	"strings"
 	"time"
 )
 
@@ -70,6 +71,15 @@ func (c *cursor) next() (piece string, null bool) {
 	end := at + max(size-1, 0)
 	piece, c.cells = c.cells[at:end], c.cells[end:]
 	return piece, size == 0
+}
+
+// takeRow returns a copy of the next cells, so that a string among them does not keep the whole Result in memory.
+func (c *cursor) takeRow(columns int) cursor {
+	row := c.cells
+	for range columns {
+		c.next()
+	}
+	return cursor{cells: strings.Clone(row[:len(row)-len(c.cells)])}
 }
 
 var seed = maphash.MakeSeed()

@@ -4,7 +4,6 @@ import (
 	"database/sql/driver"
 	"encoding/binary"
 	"math"
-	"strings"
 	"time"
 )
 
@@ -79,7 +78,7 @@ func uint64At(s string) uint64 { return uint64(uint32At(s)) | uint64(uint32At(s[
 
 func timeAt(s string) time.Time { return time.Unix(int64(uint64At(s)), int64(uint32At(s[8:]))) }
 
-// valueOf is the reverse of addValue. A string is a copy, or it would keep its whole Result in memory.
+// valueOf is the reverse of addValue.
 func valueOf(cell string) driver.Value {
 	switch body := cell[1:]; cell[0] {
 	case isInteger:
@@ -89,7 +88,7 @@ func valueOf(cell string) driver.Value {
 	case isFalse, isTrue:
 		return cell[0] == isTrue
 	case isString:
-		return strings.Clone(body)
+		return body
 	case isBytes:
 		return []byte(body)
 	case isUTCTime:

@@ -48,7 +48,8 @@ func startDatabase(t *testing.T, history string) *database {
 	d := &database{t: t, primary: testserver.StartPostgres(t, testserver.Logical()...), streams: map[string]*testserver.Proxy{}}
 	d.queries = testserver.StartProxy(t, d.primary.Addr())
 	d.connect()
-	// The short run shares its machine with other tests, so a change of leader gets more time.
+	// A change of leader or of route is free only if it fits in what is left of a lease. The short
+	// run has the race detector, so its leases are twice as long. The soak has the defaults.
 	bulk := 50_000
 	d.commitLag = 2 * time.Second
 	if *soakFlag {

@@ -9,12 +9,14 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/larder-cache/larder"
+	"github.com/larder-cache/larder/internal/postgres/pgfollow"
 	"github.com/larder-cache/larder/internal/testing/faultcheck"
 	"github.com/larder-cache/larder/larderpg"
 )
 
 // track returns a source whose reads and commits are tracked.
 func (p part) track(ctx context.Context, client *larder.Client) (src source, stop func()) {
+	pgfollow.MaxLease = p.CommitLag // see startDatabase
 	tracker, err := larderpg.Open(ctx, client, p.Stream, larderpg.Config{CommitLag: p.CommitLag, NoWriteWait: !p.WriteWait})
 	check(err)
 	config, err := pgxpool.ParseConfig(p.Database + "&pool_max_conns=6")
