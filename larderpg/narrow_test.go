@@ -110,6 +110,57 @@ func TestAJoinRestsOnTheRowsThatItCanReach(t *testing.T) {
 	})
 }
 
+func TestAWriteToARowThatCannotMatchAPatternEndsNothing(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
+	s := newShop(t, forum+"UPDATE authors SET name = 'Queen Zoë' WHERE id = 1")
+	named := func(id int, name string) string { return fmt.Sprintf("INSERT INTO authors VALUES (%d, %s)", id, name) }
+	const names = "SELECT name FROM authors WHERE "
+	s.expectAll(s.pool, []narrowing{
+		{names + "name ILIKE $1", []any{"%queen%"}, []string{rename(2), named(40, "'King'"), named(41, "NULL")}, []string{rename(1), named(42, "'A QUEEN'")}},
+		{names + "lower(name) LIKE lower($1) ESCAPE '!'", []any{"%S!_Wax%"}, []string{rename(1)}, []string{named(43, "'bees_WAX'"), "DELETE FROM authors WHERE id = 43"}},
+		{names + "name LIKE $1 || '%' OR email LIKE $1 || '%'", []any{"A12"}, []string{rename(2)}, []string{rename(12), named(44, "'A123'")}},
+		{names + "name LIKE $1", []any{"%ë%"}, nil, []string{rename(1)}},
+		{names + "name LIKE $1", []any{"%k_n_g%"}, nil, []string{named(45, "'kinng'")}},
+		{names + "name LIKE $1", []any{"%jazz%"}, []string{rename(2)}, []string{named(46, "repeat('-', 300) || 'jazz'")}},
+	})
+}
+
+func TestAJoinedRowThatTheResultTellsNeedsNoProbe(t *testing.T) {
+	testserver.SkipIfShort(t)
+	t.Parallel()
+	s := newShop(t, forum+"UPDATE posts SET author = 40 WHERE id IN (4, 24); ANALYZE authors, posts")
+	pool, count := s.countingStatements()
+	usually := func(sql string, statements int64) {
+		t.Helper()
+		least := int64(1000)
+		for id := 105; id < 119; id++ {
+			count.Store(0)
+			s.get(fmt.Sprint(sql, id), selecting(pool, sql, id))
+			least = min(least, count.Load())
+		}
+		if least != statements {
+			t.Errorf("%s took %d statements, want %d", sql, least, statements)
+		}
+	}
+
+	const inner = "SELECT a.name FROM posts p JOIN authors a ON a.id = p.author WHERE p.id = $1"
+	usually(inner, 1)
+	s.expect("it exists", selecting(pool, inner, 5), []string{rename(2), "INSERT INTO authors VALUES (50, 'new')", "UPDATE authors SET email = ''"},
+		[]string{rename(5), "UPDATE authors SET id = 111 - id WHERE id IN (5, 6); UPDATE authors SET id = id - 100 WHERE id > 100", "DELETE FROM authors WHERE id = 5"})
+
+	const outer = "SELECT p.title, a.name FROM posts p LEFT JOIN authors a ON a.id = p.author WHERE p.id = $1"
+	s.write("INSERT INTO authors VALUES (5, 'back')")
+	usually(outer, 1)
+	s.expect("it is missing", selecting(pool, outer, 4), nil, []string{"INSERT INTO authors VALUES (40, 'late')", "DELETE FROM authors WHERE id = 40"})
+	s.expect("one was missing lately", selecting(pool, outer, 24), []string{rename(2)}, []string{"INSERT INTO authors VALUES (40, 'late')"})
+
+	// Other rows could join too, or the column does not tell rows apart.
+	usually("SELECT a.name FROM posts p JOIN authors a ON a.id = p.author WHERE p.id IN ($1, 1)", 2)
+	usually("SELECT q.id FROM posts p JOIN posts q ON q.author = p.author WHERE p.id = $1", 2)
+	usually("SELECT q.title FROM posts p JOIN posts q ON q.id = p.author WHERE p.id = $1", 2)
+}
+
 // countingStatements returns a pool, and the number of statements that the server has run for it.
 func (s *shop) countingStatements() (querier, *atomic.Int64) {
 	var count atomic.Int64

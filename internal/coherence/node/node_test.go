@@ -35,6 +35,33 @@ func TestCloseObeysItsContextWhileWitnessesAreOnTheirWay(t *testing.T) {
 	}
 }
 
+func TestAWitnessIsSentAgainOnlyIfTheLastMayNotDo(t *testing.T) {
+	rdb := testserver.StartRedis(t).Client()
+	n := Start(Config{
+		Store:  store.New(store.Config{Primary: rdb, Namespace: "n", Timeout: time.Minute}),
+		MaxLag: time.Hour, Timeout: time.Minute, Marks: 8, MaxPending: 8, Logger: slog.New(slog.DiscardHandler),
+	})
+	t.Cleanup(func() { n.Close(t.Context()) })
+	expect := func(after string, keep time.Duration, sent bool) {
+		t.Helper()
+		n.Witnesses.Add([]string{"#tag"}, n.State.Clock.Now().Add(keep))
+		n.Witnesses.Flush(t.Context())
+		if got := rdb.Del(t.Context(), "n:{n}:w:#tag").Val() == 1; got != sent {
+			t.Errorf("%s: sent is %t", after, got)
+		}
+	}
+	expect("the first", time.Hour, true)
+	expect("a shorter one", time.Minute, false)
+	expect("a longer one", 2*time.Hour, true)
+	expect("one a little longer still", 2*time.Hour+time.Minute, false)
+	if _, err := n.Publisher.Invalidate(t.Context(), []string{"#tag"}, nil); err != nil {
+		t.Fatal(err)
+	}
+	expect("an invalidation", time.Minute, true)
+	n.State.Clock.Advance(2 * rememberFor)
+	expect("a while", time.Second, true)
+}
+
 func TestStartDoesNotDependOnTheFirstSeedThatItAsks(t *testing.T) {
 	server := testserver.StartCluster(t, testserver.ClusterOptions{Shards: 1}).Nodes()[0]
 	proxy := testserver.StartProxy(t, server.Addr())

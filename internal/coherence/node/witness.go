@@ -17,6 +17,11 @@ const (
 	gatherFor  = 10 * time.Millisecond
 	perCall    = 200
 	maxWaiting = 1 << 17 // past it witnesses are left out, which can cost loads and nothing else
+
+	// A witness that has been stored is not sent again for a while, since many entries share
+	// some of their Refs. The while is short, since Redis may have evicted it.
+	rememberFor   = 10 * time.Second
+	maxRemembered = 1 << 13
 )
 
 // A WitnessWriter keeps entries in Redis valid for processes that lack the marks to
@@ -28,6 +33,7 @@ type WitnessWriter struct {
 	ready chan struct{} // has room for one
 
 	flushing chan struct{} // full while witnesses are on their way, so that Flush waits for them
+	lately   storedLately  // only for the one who has filled flushing
 
 	mu      sync.Mutex // protects waiting; no I/O under it
 	waiting map[string]clock.Time
@@ -79,22 +85,64 @@ func (w *WitnessWriter) Flush(ctx context.Context) {
 	w.waiting = map[string]clock.Time{}
 	w.mu.Unlock()
 
-	for refs := range slices.Chunk(slices.Collect(maps.Keys(waiting)), perCall) {
+	for pending := slices.Collect(maps.Keys(waiting)); len(pending) > 0; {
 		// The View comes first, so the marks cover at least its part of the log.
 		v, now := w.state.View(), w.state.Clock.Now()
 		if v.Failure != nil {
 			return
 		}
-		witnesses := make([]store.Witness, len(refs))
-		for i, text := range refs {
-			witnesses[i] = store.Witness{Ref: text, Pos: w.state.Marks.CleanAfter(text), Keep: waiting[text].Sub(now)}
+		w.lately.forgetIfDue(v.Epoch, now)
+		var witnesses []store.Witness
+		for ; len(pending) > 0 && len(witnesses) < perCall; pending = pending[1:] {
+			text := pending[0]
+			wanted := store.Witness{Ref: text, Pos: w.state.Marks.CleanAfter(text), Keep: waiting[text].Sub(now)}
+			if next, needed := w.lately.toStore(wanted, now); needed {
+				witnesses = append(witnesses, next)
+			}
+		}
+		if witnesses == nil {
+			return
 		}
 		stored, err := w.store.AddWitnesses(ctx, v.Epoch, v.Pos, witnesses)
 		if err != nil {
 			return // the loads that stored their entries report a failing Redis
 		}
-		for i := 0; !stored && i < len(refs); i++ {
-			w.Add(refs[i:i+1], waiting[refs[i]])
+		for _, sent := range witnesses {
+			if stored {
+				w.lately.byRef[sent.Ref] = storedWitness{sent.Pos, now.Add(sent.Keep)}
+			} else {
+				w.Add([]string{sent.Ref}, waiting[sent.Ref])
+			}
 		}
 	}
+}
+
+// storedLately holds the witnesses that this process has stored since a moment.
+type storedLately struct {
+	byRef map[string]storedWitness
+	epoch uint64
+	since clock.Time
+}
+
+type storedWitness struct {
+	pos   int64
+	until clock.Time
+}
+
+func (s *storedLately) forgetIfDue(epoch uint64, now clock.Time) {
+	if s.byRef == nil || epoch != s.epoch || now.Sub(s.since) > rememberFor || len(s.byRef) > maxRemembered {
+		*s = storedLately{map[string]storedWitness{}, epoch, now}
+	}
+}
+
+// toStore returns false if Redis has a witness that will do. One that was only too short is made
+// to last a quarter longer than is wanted, which covers the entries that come next.
+func (s *storedLately) toStore(wanted store.Witness, now clock.Time) (_ store.Witness, needed bool) {
+	last, known := s.byRef[wanted.Ref]
+	if !known || last.pos != wanted.Pos { // an invalidation has deleted it
+		return wanted, true
+	}
+	needed = last.until.Sub(now) < wanted.Keep
+	wanted.Keep = max(wanted.Keep, wanted.Keep+wanted.Keep/4) // the sum may overflow
+	return wanted, needed
 }

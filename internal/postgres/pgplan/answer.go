@@ -28,7 +28,7 @@ func (r *Resolution) probe(run Run, seesResult bool) {
 		for _, c := range s.conditions {
 			if j := c.join; j != nil && j.given() == nil {
 				joins = append(joins, c)
-				needed = needed || j.probeable && (!seesResult || j.field < 0 || j.shy.Load() > 0 && j.shy.Add(-1) >= 0)
+				needed = needed || j.probeable && (!seesResult || !j.isInResult() || j.shy.Load() > 0 && j.shy.Add(-1) >= 0)
 			}
 		}
 		if _, paged := r.pages[s]; paged && (!seesResult || s.window.field < 0) && s.hasProbeableWindow() {

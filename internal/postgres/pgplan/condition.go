@@ -80,11 +80,11 @@ func (a *analysis) comparison(s *scan, e pgtext.Tokens) *condition {
 
 // lowerCased reads `lower(column) = other`.
 func (a *analysis) lowerCased(s *scan, call, other pgtext.Tokens) *condition {
-	call = bare(call)
-	if !call.At(0).Is("lower") || !call.At(1).Is("(") || closing(call, 1) != len(call)-1 || a.words.ownCalls["lower"] {
+	arguments := a.argumentsOf(call, "lower")
+	if len(arguments) != 1 {
 		return nil
 	}
-	c := a.comparable(s, call[1:])
+	c := a.comparable(s, arguments[0])
 	if c.kind() != pgshape.Text || c.Enum {
 		return nil
 	}

@@ -28,7 +28,7 @@ func (s *scan) isCheap(conditions []*condition, more ...string) bool {
 func (s *scan) isCheapToReadAll(conditions []*condition, more ...string) bool {
 	return !slices.ContainsFunc(s.tables, func(t *table) bool {
 		lacksIndex := func(part selection) bool { return !s.hasIndex(t, part, nil) }
-		return t.Pages >= smallTable && !s.hasIndex(t, selection{conditions, s.bounds}, more) &&
+		return t.Pages >= smallTable && !s.hasIndex(t, selection{conditions: conditions, bounds: s.bounds}, more) &&
 			(s.either == nil || slices.ContainsFunc(s.either, lacksIndex))
 	})
 }

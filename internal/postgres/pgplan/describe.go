@@ -53,6 +53,9 @@ func (a *arm) describe(windowed, ranged *column) string {
 			tests = append(tests, b.String())
 		}
 	}
+	if a.searches(ranged) && windowed == nil {
+		tests = append(tests, ranged.Name+" may match the pattern")
+	}
 	if windowed != nil {
 		tests = append(tests, windowed.Name+" is not past the page's last")
 	}
@@ -72,8 +75,11 @@ func (p *Plan) Notes() (notes []string) {
 	probes := p.clock != nil
 	for _, s := range p.scans {
 		for _, j := range s.joined {
-			probed := j.given() == nil && j.field < 0
+			probed := j.given() == nil && !j.isInResult()
 			probes = probes || probed
+			if j.standIn != nil {
+				note(true, "A row of %s that has the same %s as the joined one may also end the entry.", j.target.name(), j.standIn.column.Name)
+			}
 			note(j.given() == nil && !s.isSingle(), "If more than %d values of %s.%s are joined, any row of %s may end the entry.",
 				MaxJoinedKeys, s.name(), j.from.Name, j.target.name())
 			note(probed && !s.isSingle(), "If the query selects more than %d rows of %s, any row of %s may end the entry.",
@@ -84,6 +90,10 @@ func (p *Plan) Notes() (notes []string) {
 			note(true, "A page that is not full has no last row, so %s.%s may then have any value.", s.name(), w.key.Name)
 		}
 		for _, a := range s.arms {
+			if _, ranged := a.orderings(a.allConditions()); a.searches(ranged) {
+				note(true, "A row counts as matching the pattern if %s.%s has a certain three of its letters or digits in a row, or is over %d bytes long. "+
+					"If the pattern has no such three, every row does.", s.name(), ranged.Name, pgshape.MaxSearched)
+			}
 			for _, c := range a.conditions {
 				note(slices.ContainsFunc(c.operands, func(o operand) bool { return o.array }),
 					"Past %d values, %s.%s may have any value.", MaxValues, s.name(), c.column)

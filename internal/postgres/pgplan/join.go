@@ -23,6 +23,7 @@ type join struct {
 	field    int          // of the result that has the source's values, or -1
 	shown    *column      // that the field is a copy of
 	complete bool         // it has them whatever the result is; otherwise only if it has any
+	standIn  *standIn     // nil unless there is no such field, and another tells the target's row
 	shy      atomic.Int64 // how many runs are still to probe, since a result had none
 }
 
@@ -67,6 +68,8 @@ func (s *scan) narrowness(joins []*join) (rank int) {
 	}
 	return rank
 }
+
+func (j *join) isInResult() bool { return j.field >= 0 || j.standIn != nil }
 
 func (j *join) leadsToKey() bool { return j.target.tables[0].uniqueWithin([]string{j.to.Name}) != nil }
 

@@ -9,8 +9,8 @@
 // PostgreSQL 17, LIMIT, VALUES, collations. The words of the query, and of the
 // views, policies and functions that it names, say when that may have happened.
 //
-// [Make] finds, once for a text, how each scan selects its rows: by conditions and bounds
-// (selection.go), by the page of an ORDER BY with a LIMIT (window.go), and by the rows that
+// [Make] finds, once for a text, how each scan selects its rows: by conditions, bounds and
+// patterns (selection.go), by the page of an ORDER BY with a LIMIT (window.go), and by the rows that
 // it is joined with (join.go). [Plan.Resolve] fills in one run's values, from the arguments
 // and from one extra statement (probe.go). [Resolution.Narrow] adds what the result shows (result.go).
 package pgplan
@@ -61,12 +61,13 @@ type Plan struct {
 	// Groups holds those of the Refs that say that a function or operator of the query has changed.
 	Groups []string
 
-	scans    []*scan // the source of a join comes before its target
-	shapes   []pgshape.Shape
-	shadowed []definition
-	clock    *clockUse   // nil unless a probe can tell when the clock changes a result
-	quick    atomic.Bool // the last probe was
-	answered atomic.Bool // it found all that it asked for
+	scans      []*scan // the source of a join comes before its target
+	shapes     []pgshape.Shape
+	shadowed   []definition
+	hasStandIn bool
+	clock      *clockUse   // nil unless a probe can tell when the clock changes a result
+	quick      atomic.Bool // the last probe was
+	answered   atomic.Bool // it found all that it asked for
 }
 
 // A scan is one reading of a table, or of all the partitions of one.
@@ -214,6 +215,12 @@ func (a *analysis) plan() (*Plan, error) {
 	for _, s := range p.scans {
 		if w := s.window; w != nil && w.field < 0 && !s.hasProbeableWindow() && s.advice == "" {
 			s.advice = s.adviseIndex("find where a page ends")
+		}
+		for _, j := range s.joined {
+			a.findStandIn(j)
+			if j.standIn != nil {
+				p.hasStandIn, p.shapes = true, append(p.shapes, j.standIn.shapes.Each...)
+			}
 		}
 		s.makeArms()
 		for _, arm := range s.arms {

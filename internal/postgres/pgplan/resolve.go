@@ -54,8 +54,9 @@ type Resolution struct {
 	pages     map[*scan]page
 	windows   map[*scan]pgshape.Interval // as far as a probe has found them
 	ranges    map[armColumn]pgshape.Interval
-	masks     map[*arm]mask // of Dependencies
-	awaited   []*condition  // joins whose values are to come from the result
+	trigrams  map[*arm][]byte // of its pattern
+	masks     map[*arm]mask   // of Dependencies
+	awaited   []*condition    // joins whose values are to come from the result
 	along     *probe
 	canNarrow bool
 }
@@ -84,6 +85,7 @@ func (p *Plan) Resolve(run Run, keys []string, room int) (*Resolution, error) {
 	r := &Resolution{
 		Varies: p.Varies, Holds: Forever, plan: p, room: room, values: values{}, pages: map[*scan]page{},
 		windows: map[*scan]pgshape.Interval{}, ranges: map[armColumn]pgshape.Interval{}, masks: map[*arm]mask{},
+		trigrams: map[*arm][]byte{},
 	}
 	r.readArguments(run, keys)
 	seesResult := keys == nil && run.SeesResult()
@@ -100,7 +102,7 @@ func (p *Plan) Resolve(run Run, keys []string, room int) (*Resolution, error) {
 			d := r.dependency(a, r.values, some, r.window(s), room)
 			r.Dependencies, r.masks[a], room = append(r.Dependencies, d), some, room-len(d.Matches)
 			_, paged := r.pages[s]
-			r.canNarrow = r.canNarrow || seesResult && (r.awaited != nil || r.along != nil || d.Shapes.deciding != nil || paged && s.window.field >= 0)
+			r.canNarrow = r.canNarrow || seesResult && (r.awaited != nil || r.along != nil || r.plan.hasStandIn || d.Shapes.deciding != nil || paged && s.window.field >= 0)
 		}
 	}
 	return r, nil
@@ -118,6 +120,9 @@ func (r *Resolution) readArguments(run Run, keys []string) {
 		r.readOperands(run, &s.selection, keys, keyLists)
 		for _, a := range s.arms {
 			r.readOperands(run, &a.selection, keys, keyLists)
+			if a.pattern != nil {
+				r.trigrams[a] = a.pattern.bucket(run)
+			}
 			for _, b := range a.bounds {
 				r.ranges[armColumn{a, b.column}] = r.rangeOf(a, b.column).Intersect(b.interval(run))
 			}
@@ -180,7 +185,7 @@ func (r *Resolution) window(s *scan) pgshape.Interval {
 	return pgshape.Everything
 }
 
-// dependency returns that of an arm which is narrowed by some of its conditions, and by its window or a range.
+// dependency returns that of an arm which is narrowed by some of its conditions, and by its window, a range or a pattern.
 func (r *Resolution) dependency(a *arm, v values, some mask, window pgshape.Interval, room int) Dependency {
 	windowed, ranged := a.orderings(some)
 	ordered := cmp.Or(ranged, windowed)
@@ -188,7 +193,9 @@ func (r *Resolution) dependency(a *arm, v values, some mask, window pgshape.Inte
 		ordered = windowed
 	}
 	var buckets [][]byte
-	if ordered != nil {
+	if a.searches(ordered) {
+		buckets = [][]byte{r.trigrams[a]}
+	} else if ordered != nil {
 		interval := r.rangeOf(a, ordered)
 		if ordered == windowed {
 			interval = interval.Intersect(window)
@@ -229,6 +236,10 @@ func (r *Resolution) Narrow(result Result, answer *Answer) (narrowed []Dependenc
 		}
 	}
 	for _, s := range r.plan.scans {
+		if d, ok := r.byStandIn(s, result); ok {
+			narrowed, room = append(narrowed, d), room-len(d.Matches)
+			continue
+		}
 		v.passOn(s)
 		window := r.window(s)
 		if p, ok := r.pages[s]; ok && result != nil {

@@ -81,7 +81,7 @@ func (a *analysis) spell(e pgtext.Tokens) (f fragment, ok bool) {
 				return fragment{}, false
 			}
 			f.params = append(f.params, n)
-			b.WriteString("$" + strconv.Itoa(n))
+			b.WriteString(a.spellParam(n, e.At(i-2).Is("any") && e.At(i+1).Is(")")))
 		case pgtext.Escaped, pgtext.Invalid:
 			return fragment{}, false
 		default:
@@ -91,6 +91,16 @@ func (a *analysis) spell(e pgtext.Tokens) (f fragment, ok bool) {
 	f.sql = "(" + b.String() + ")"
 	f.columns = slices.DeleteFunc(references(e), func(r reference) bool { return r.alias == "" })
 	return f, true
+}
+
+// spellParam hides an array from the planner, which would otherwise plan the probe again for
+// each run. It needs to see the values only to leave partitions out.
+func (a *analysis) spellParam(n int, isArray bool) string {
+	param := "$" + strconv.Itoa(n)
+	if isArray && !slices.ContainsFunc(a.scans, func(s *scan) bool { return s.whole }) {
+		return "COALESCE((SELECT " + param + "))" // a bare subquery would be taken for a set of arrays
+	}
+	return param
 }
 
 // hasExactText reports whether an argument of this type loses nothing as text.

@@ -1,6 +1,7 @@
 package pgplan
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -12,10 +13,11 @@ const (
 	maxArms       = 8 // of an OR across columns
 )
 
-// A selection is the rows for which all its conditions and bounds hold.
+// A selection is the rows for which all its conditions and bounds hold, and that match its pattern.
 type selection struct {
 	conditions []*condition // at most one for each column
 	bounds     []bound
+	pattern    *pattern // or nil
 }
 
 // An arm is one of the selections that together hold every row of a scan that matters.
@@ -32,7 +34,7 @@ type arm struct {
 func (a *analysis) readConditions(s *scan) {
 	var others []pgtext.Tokens
 	s.selection, others = a.readSelection(s, s.conjuncts)
-	s.filtered = s.uneven || len(others) > 0 || len(s.bounds) > 0
+	s.filtered = s.uneven || len(others) > 0 || len(s.bounds) > 0 || s.pattern != nil
 	s.selection = s.byKeyAlone(s.tables[0])
 	for _, e := range others {
 		if s.either == nil {
@@ -46,6 +48,8 @@ func (a *analysis) readSelection(s *scan, conjuncts []pgtext.Tokens) (found sele
 	for _, e := range conjuncts {
 		if b, ok := a.readBound(s, e); ok {
 			found.bounds = append(found.bounds, b)
+		} else if p := a.readPattern(s, e); p != nil {
+			found.pattern = cmp.Or(found.pattern, p)
 		} else if !found.add(a.alternatives(s, e)) {
 			others = append(others, e)
 		}
@@ -61,7 +65,7 @@ func (a *analysis) readEither(s *scan, e pgtext.Tokens) (either []selection) {
 	}
 	for _, part := range parts {
 		found, _ := a.readSelection(s, splitAnd(part))
-		if found.conditions == nil && found.bounds == nil {
+		if found.conditions == nil && found.bounds == nil && found.pattern == nil {
 			return nil
 		}
 		either = append(either, found)
@@ -96,7 +100,7 @@ func (s *scan) makeArms() {
 		return
 	}
 	for _, part := range s.either {
-		both := selection{s.conditions, slices.Concat(s.bounds, part.bounds)}
+		both := selection{s.conditions, slices.Concat(s.bounds, part.bounds), cmp.Or(part.pattern, s.pattern)}
 		for _, c := range part.conditions {
 			both.add(c)
 		}

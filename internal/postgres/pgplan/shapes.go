@@ -28,18 +28,23 @@ type variant struct {
 }
 
 // orderings returns the columns whose range may narrow the arm, beside some of its conditions:
-// that of its window, and that of its bounds. A shape has one such column, so a run picks.
+// that of its window, and that of its bounds or else its pattern. A shape has one such column, so a run picks.
 func (a *arm) orderings(some mask) (windowed, ranged *column) {
 	compared := a.compared(some)
 	if a.scan.tables[0].uniqueWithin(compared) != nil {
 		return nil, nil
 	}
 	ranged, closed := a.ranged(compared)
+	if p := a.pattern; ranged == nil && p != nil && a.condition(p.column.Name) == nil {
+		ranged = p.column
+	}
 	if w := a.scan.window; w != nil && !slices.Contains(compared, w.key.Name) && (!closed || ranged == w.key) {
 		windowed = w.key
 	}
 	return windowed, ranged
 }
+
+func (a *arm) searches(c *column) bool { return a.pattern != nil && a.pattern.column == c }
 
 // allShapes returns every shape that a run may use in which some of the conditions narrow the arm.
 func (a *arm) allShapes(some mask) (shapes []pgshape.Shape) {
@@ -73,6 +78,9 @@ func (a *arm) shapesFor(v variant) *TableShapes {
 	if v.ordered != nil {
 		shape.Ordered, shape.Forms[v.ordered.Name] = v.ordered.Name, v.ordered.kind().Form()
 	}
+	if a.searches(v.ordered) {
+		shape.Forms[v.ordered.Name] = pgshape.Searched
+	}
 	w := s.newShapes(shape, s.read, "")
 	if s.returned != nil && s.tables[0].uniqueWithin(a.compared(v.conditions)) == nil {
 		w.deciding, w.rows = s.newShapes(shape, s.returned.deciding, ""), s.returned.rows
@@ -103,7 +111,9 @@ func (s *scan) newShapes(shape pgshape.Shape, read set, note string) *TableShape
 		}
 		tests = append(tests, column+" = ?")
 	}
-	if shape.Ordered != "" {
+	if shape.Searches() {
+		tests = append(tests, shape.Ordered+" LIKE ?")
+	} else if shape.Ordered != "" {
 		tests = append(tests, shape.Ordered+" in a range")
 	}
 	w.Use.Wide = tests == nil

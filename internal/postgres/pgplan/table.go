@@ -17,8 +17,10 @@ type table struct {
 	Kind         string // relkind
 	Logged       bool
 	Pages        int
-	Probeable    bool // a probe may read it, and sees every row
-	InHierarchy  bool // it is a partition, a child or a parent
+	Probeable    bool     // a probe may read it, and sees every row
+	InHierarchy  bool     // it is a partition, a child or a parent
+	OldRowsInWAL bool     // it has REPLICA IDENTITY FULL
+	Distinct     []string // the columns in which ANALYZE found hardly any value twice
 	Columns      []column
 	Indexes      []index
 
@@ -59,15 +61,18 @@ SELECT json_agg(json_build_object(
 	'Probeable', NOT r.relrowsecurity AND NOT c.relrowsecurity AND has_table_privilege(r.oid, 'SELECT')
 		AND has_schema_privilege(r.relnamespace, 'USAGE'),
 	'InHierarchy', c.relhassubclass OR EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
-	'Partitions', coalesce(roots.partitions, 0),
+	'Partitions', coalesce(roots.partitions, 0), 'OldRowsInWAL', c.relreplident = 'f',
+	'Distinct', CASE WHEN NOT c.relispartition THEN ARRAY(
+		SELECT attname FROM pg_stats WHERE schemaname = n.nspname AND tablename = c.relname AND NOT inherited AND n_distinct <= -0.95) END,
 	'Columns', (
 		SELECT json_agg(json_build_object(
 			'Name', a.attname, 'Type', b.oid::int8, 'ArrayType', b.typarray::int8, 'TypeName', b.typname, 'Enum', b.typtype = 'e',
-			'OwnComparison', t.typtype IN ('d', 'e') AND EXISTS (SELECT FROM pg_operator WHERE oprname IN ('=', '<', '<=', '>', '>=') AND t.oid IN (oprleft, oprright))
+			'OwnComparison', t.typtype IN ('d', 'e') AND EXISTS (SELECT FROM pg_operator WHERE oprname IN ('=', '<', '<=', '>', '>=', '~~', '~~*') AND t.oid IN (oprleft, oprright))
 				OR b.typtype = 'e' AND EXISTS (SELECT FROM pg_cast k JOIN pg_type other ON other.oid IN (castsource, casttarget)
 					WHERE b.oid IN (castsource, casttarget) AND castmethod = 'f' AND other.oid <> b.oid AND other.typcategory IN ('S', 'E'))
 				OR translate(b.typcategory::text, 'E', 'S') IN (SELECT l.typcategory::text FROM pg_operator o, pg_type l, pg_type r
-					WHERE o.oid >= 16384 AND oprname IN ('=', '<', '<=', '>', '>=') AND l.oid = oprleft AND r.oid = oprright
+					WHERE o.oid >= 16384 AND (oprname IN ('=', '<', '<=', '>', '>=') OR oprname IN ('~~', '~~*', '||') AND l.typcategory = 'S')
+						AND l.oid = oprleft AND r.oid = oprright
 						AND l.oid < 16384 AND r.oid < 16384 AND l.typcategory = r.typcategory),
 			'NamesObjects', EXISTS (WITH RECURSIVE parts(oid) AS (SELECT t.oid UNION
 					SELECT part FROM parts JOIN pg_type whole USING (oid), LATERAL (VALUES (whole.typbasetype), (whole.typelem)

@@ -12,11 +12,12 @@ import (
 // A Form says how to read a column's text, where that is not just compared as it is.
 type Form uint8
 
-// The Forms. All but the first two have an order.
+// The Forms. All but the first three have an order.
 const (
-	AsText Form = iota
-	Folded      // text that a query compares in lower case
-	Whole       // an integer
+	AsText   Form = iota
+	Folded        // text that a query compares in lower case
+	Searched      // text that a query matches with a pattern
+	Whole         // an integer
 	Day
 	Moment      // a timestamp with time zone
 	WallClock   // one without

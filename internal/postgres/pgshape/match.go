@@ -17,6 +17,10 @@ const namedPerSecond = 20_000
 // have an allowance of their own, and cannot use up that of the other shapes.
 const bucketsPerSecond = 30_000
 
+// trigramsPerSecond is the same for shapes that search. A text has more trigrams still, and
+// a search that is ended whole loses less than a range does.
+const trigramsPerSecond = 5_000
+
 // A Matcher holds the shapes in use. The zero Matcher has none.
 type Matcher struct {
 	// DoubtOldNulls says that a NULL in an old row may stand for any value.
@@ -35,8 +39,8 @@ type table struct {
 	shapes   []boundShape               // its own, and those of what it is a partition of
 	own      int                        // how many shapes have it as their Table
 
-	allowance, bucketAllowance int // of Refs with values
-	filled                     clock.Time
+	allowance, bucketAllowance, trigramAllowance int // of Refs with values
+	filled                                       clock.Time
 
 	changed  []bool           // scratch, by column
 	activity map[string]int64 // by Activity.Column
@@ -89,8 +93,13 @@ func (m *Matcher) Apply(msg pglogrepl.Message, began clock.Time, out *Changes) e
 		c.before.doubtNulls()
 	}
 	elapsed := min(began.Sub(t.filled), time.Second)
-	t.allowance, t.filled = min(t.allowance+int(elapsed*namedPerSecond/time.Second), namedPerSecond), began
-	t.bucketAllowance = min(t.bucketAllowance+int(elapsed*bucketsPerSecond/time.Second), bucketsPerSecond)
+	refill := func(allowance *int, perSecond int) {
+		*allowance = min(*allowance+int(elapsed*time.Duration(perSecond)/time.Second), perSecond)
+	}
+	refill(&t.allowance, namedPerSecond)
+	refill(&t.bucketAllowance, bucketsPerSecond)
+	refill(&t.trigramAllowance, trigramsPerSecond)
+	t.filled = began
 	t.apply(c, out)
 	return nil
 }

@@ -100,10 +100,13 @@ func (t *table) apply(c change, out *Changes) {
 }
 
 func (t *table) allowanceOf(b *boundShape) *int {
-	if b.shape.Ordered != "" {
-		return &t.bucketAllowance
+	switch {
+	case b.shape.Ordered == "":
+		return &t.allowance
+	case b.forms[len(b.forms)-1] == Searched:
+		return &t.trigramAllowance
 	}
-	return &t.allowance
+	return &t.bucketAllowance
 }
 
 // mayDiffer reports false only if an UPDATE is known to have left a column alone.
@@ -150,6 +153,10 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 		}
 		return
 	}
+	if b.forms[last] == Searched {
+		t.nameTrigrams(b, values, out)
+		return
+	}
 	ordinal, known := b.forms[last].Ordinal(string(values[last]))
 	if !known {
 		out.End(group)
@@ -160,5 +167,18 @@ func (t *table) name(b *boundShape, r, earlier row, out *Changes) {
 		if !out.add(group, Detail(values...)) {
 			return // the wider buckets came with it
 		}
+	}
+}
+
+// nameTrigrams ends the entries that may match the text that is the last of values.
+func (t *table) nameTrigrams(b *boundShape, values [][]byte, out *Changes) {
+	last := len(values) - 1
+	if len(values[last]) > MaxSearched {
+		out.End(b.shape.Group())
+		return
+	}
+	for _, values[last] = range append(slices.Collect(trigramsOf(fold(string(values[last])))), widest) {
+		t.trigramAllowance--
+		out.add(b.shape.Group(), Detail(values...))
 	}
 }

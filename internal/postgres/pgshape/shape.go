@@ -33,7 +33,7 @@ type Shape struct {
 	Table    uint32          `json:"table"`
 	Parts    []uint32        `json:"parts,omitempty"`    // if Table is partitioned, all that hold its rows, sorted
 	Compared []string        `json:"compared,omitempty"` // columns compared for equality or with NULL, sorted
-	Ordered  string          `json:"ordered,omitempty"`  // another column, whose values are in an Interval
+	Ordered  string          `json:"ordered,omitempty"`  // another column, whose values are in an Interval or, if Searched, have a trigram
 	Forms    map[string]Form `json:"forms,omitempty"`    // of those columns, unless AsText
 	Read     []string        `json:"read,omitempty"`     // other columns read, sorted; empty if ReadsAll
 	ReadsAll bool            `json:"all,omitempty"`
@@ -71,6 +71,9 @@ func (s Shape) Holders() []uint32 {
 	}
 	return s.Parts
 }
+
+// Searches reports whether the Ordered column is matched with a pattern.
+func (s Shape) Searches() bool { return s.Forms[s.Ordered] == Searched }
 
 // Selecting returns the Compared columns, and then the Ordered one.
 func (s Shape) Selecting() []string {

@@ -58,7 +58,7 @@ func (g *generator) inequality() string { return pick(g, " < ", " <= ", " > ", "
 func (g *generator) test(x string) string {
 	name := g.ordered()
 	column := x + "." + name
-	switch g.IntN(17) {
+	switch g.IntN(20) {
 	case 0, 1, 2:
 		return column + g.inequality() + g.comparand(name)
 	case 3:
@@ -81,6 +81,10 @@ func (g *generator) test(x string) string {
 			x, g.param(pick(g, "x", "X", "y", "")))
 	case 11: // no value is near the present, so the clock changes no answer during a run
 		return fmt.Sprintf(pick(g, "%s.at > now()", "%s.wall <= localtimestamp", "%s.day >= current_date", "(%s.at IS NULL OR %[1]s.at < now() - interval '1 day')"), x)
+	case 14, 15, 16:
+		return fmt.Sprintf(pick(g, "%s.s LIKE %s", "%s.s ILIKE %s", "lower(%s.s) LIKE lower(%s) ESCAPE '!'", "%s.s ILIKE '%%' || %s || '%%'",
+			"%s.s ILIKE concat('%%', %s::text)", "%s.s NOT ILIKE %s", "%s.s ILIKE %s ESCAPE 'z'"),
+			x, g.param(pick(g, "%oak%", "%OAK", "Oak%", "%wood", "o_k%", `%d\_oak`, "%d!_oak", "%ink%", "%oazk%", "x")))
 	case 12:
 		return x + "." + g.number() + " = " + g.integer()
 	}
@@ -205,6 +209,16 @@ func (g *generator) lookup() string {
 		outputs = append(outputs, x+"."+g.number(), x+"."+g.number())
 	}
 	return fmt.Sprintf("SELECT %s FROM %s WHERE x.%s = %s", strings.Join(outputs, ", "), from, pick(g, "id", "id", "b"), g.integer())
+}
+
+// managed joins by a key that its result lacks, though another column may tell the row. Its texts are few, so that each has many runs.
+func (g *generator) managed() string {
+	return fmt.Sprintf(pick(g,
+		"SELECT y.net FROM people x JOIN people y ON y.id = x.boss WHERE x.id = %s",
+		"SELECT y.net, z.net FROM people x LEFT JOIN people y ON y.id = x.boss LEFT JOIN people z ON z.id = y.boss WHERE x.id = %s",
+		"SELECT y.net FROM people x JOIN people y ON y.id = x.boss WHERE x.id IN (%s, 3)",
+		"SELECT y.net FROM people x JOIN people y ON y.boss = x.boss WHERE x.id = %s",
+	), g.param(g.IntN(ids)))
 }
 
 // misleading returns a query whose plan calls a column by the wrong name, or leaves a step out.

@@ -41,6 +41,10 @@ var plantedBugs = []struct{ name, file, right, wrong string }{
 	{"a result has every joined key", "pgplan/result.go", "j.field >= 0 && a.onlyAdds(j)", "j.field >= 0"},
 	{"what an outer join adds sorts nothing", "pgplan/result.go", " && a.isIgnoredAbove(branch)", ""},
 	{"a subquery's columns keep their names", "pgplan/derived.go", "top == nil || a.words.calls[alias]", "top == nil"},
+	{"a pattern's trigrams keep their case", "pgshape/trigram.go", "word = bytes.ToLower(word); len", "; len"},
+	{"a letter can be an escape", "pgplan/pattern.go", "!pgshape.IsPunctuation(escape.value)", "false"},
+	{"a stand-in tells one of many rows", "pgplan/standin.go", "!j.source.isSingle() || ", ""},
+	{"a stand-in needs no key", "pgplan/standin.go", " || !t.hasKeyWithin([]string{j.to.Name})", ""},
 	{"a changed table ends nothing", "pgcatalog/compare.go", "case id.kind == relation && !o.isType:", "case id.kind == relation:\n\tcase false:"},
 }
 

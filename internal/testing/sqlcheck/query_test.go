@@ -156,6 +156,7 @@ func (g *generator) query() query {
 	if g.narrow {
 		forms = []func() string{
 			g.ranged, g.ranged, g.ranged, g.window, g.window, g.window, g.window, g.window, g.derived, g.derived, g.lookup, g.misleading, g.nearMiss, g.nearMiss,
+			g.managed, g.managed, g.managed,
 		}
 	}
 	sql := pick(g, forms...)()

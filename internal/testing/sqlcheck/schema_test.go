@@ -76,8 +76,8 @@ func (g *generator) schema() string {
 // people is a table with a generated column, and in some schemas a column whose type has its own =.
 func (g *generator) people() string {
 	sql := g.taxed() + `; CREATE DOMAIN email AS text;
-		CREATE TABLE people (id int PRIMARY KEY, address email, net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED);
-		INSERT INTO people SELECT i, 'y', i FROM generate_series(0, 9) i`
+		CREATE TABLE people (id int PRIMARY KEY, address email, boss int, net int, gross int GENERATED ALWAYS AS (taxed(net)) STORED);
+		INSERT INTO people SELECT i, 'y', i * 3 % 10, i FROM generate_series(0, 9) i; ANALYZE people`
 	if g.chance(25) {
 		sql += `; CREATE FUNCTION same(email, text) RETURNS bool IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1) = lower($2); END';
 			CREATE OPERATOR = (function = same, leftarg = email, rightarg = text)`
@@ -114,7 +114,7 @@ func (g *generator) literal(column string) string {
 	case "id":
 		return fmt.Sprint(g.IntN(ids))
 	case "s":
-		return pick(g, "'x'", "'y'", "'X'", "''", `'a,"b'`)
+		return pick(g, "'x'", "'y'", "'X'", "''", `'a,"b'`, "'Oakwood'", "'red_oak'", "'İNK é'")
 	case "f":
 		return pick(g, "true", "false")
 	case "n", "r", "day", "wall", "at":
@@ -153,7 +153,9 @@ func (g *generator) write() string {
 	switch n := g.IntN(100); {
 	case n < 3:
 		return fmt.Sprintf("UPDATE people SET %s WHERE id %% 3 = %d", pick(g, "net = net", "address = 'x'", "address = 'y'"), g.IntN(3))
-	case n < 45 && g.narrow: // these queries err by row, if at all, and so a write should change what they read
+	case n < 15 && g.narrow:
+		return g.writeToPeople()
+	case n < 50 && g.narrow: // these queries err by row, if at all, and so a write should change what they read
 		return fmt.Sprintf("UPDATE %s SET s = %s, %s = %s WHERE id = %d", t, g.literal("s"), notS, g.literal(notS), id)
 	case n < 55:
 		return fmt.Sprintf("UPDATE %s SET %s = %s WHERE id = %d", t, column, g.literal(column), id)
@@ -167,6 +169,20 @@ func (g *generator) write() string {
 		return fmt.Sprintf("DELETE FROM %s WHERE id = %d", t, id)
 	}
 	return g.write() + "; " + g.write() // one transaction
+}
+
+// writeToPeople seldom leaves a person without a boss, since Larder then probes for a long while.
+func (g *generator) writeToPeople() string {
+	id := g.IntN(ids)
+	switch g.IntN(8) {
+	case 0:
+		return fmt.Sprintf("DELETE FROM people WHERE id = %d", id)
+	case 1, 2:
+		return fmt.Sprintf("INSERT INTO people SELECT i, 'y', %d, i + 20 FROM generate_series(0, 10) i ON CONFLICT DO NOTHING", id)
+	case 3, 4:
+		return fmt.Sprintf("UPDATE people SET boss = %d WHERE id %% 4 = %d", g.IntN(ids), g.IntN(4))
+	}
+	return fmt.Sprintf("UPDATE people SET net = %d + id WHERE id %% 3 = %d", g.IntN(30), g.IntN(3))
 }
 
 func (g *generator) changeSchema() string {
