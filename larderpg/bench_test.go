@@ -73,7 +73,7 @@ func BenchmarkTrackedMissToUntracked(b *testing.B) {
 		{"never stored", "SELECT brand_name($1)"},
 	} {
 		b.Run(c[0], func(b *testing.B) {
-			s := newShop(b, "INSERT INTO products SELECT i, 'p' || i, 1, i % 100, 'product', i, 5 FROM generate_series(7, 5000) i; ANALYZE products")
+			s := newShop(b, "INSERT INTO products SELECT i, 'p' || i, 1, i % 100, 'product', i, 5 FROM generate_series(7, 5000) i; ANALYZE")
 			missing := func(name string, pool *pgxpool.Pool) func() {
 				cache, err := larder.New(s.client, name, func(ctx context.Context, key int) (string, error) {
 					return selecting(pool, c[1], key%100)(ctx)

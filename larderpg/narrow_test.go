@@ -120,6 +120,12 @@ func TestAWriteToARowThatCannotMatchAPatternEndsNothing(t *testing.T) {
 		{names + "name ILIKE $1", []any{"%queen%"}, []string{rename(2), named(40, "'King'"), named(41, "NULL")}, []string{rename(1), named(42, "'A QUEEN'")}},
 		{names + "lower(name) LIKE lower($1) ESCAPE '!'", []any{"%S!_Wax%"}, []string{rename(1)}, []string{named(43, "'bees_WAX'"), "DELETE FROM authors WHERE id = 43"}},
 		{names + "name LIKE $1 || '%' OR email LIKE $1 || '%'", []any{"A12"}, []string{rename(2)}, []string{rename(12), named(44, "'A123'")}},
+		{names + "name LIKE concat('jazz' || $1, '%')", []any{nil}, nil, []string{rename(1)}},
+		{
+			"SELECT (SELECT max(name) FROM authors WHERE name LIKE concat(v.start, '%')) FROM posts p " +
+				"LEFT JOIN (SELECT id, 'jazz'::text AS start FROM posts WHERE id < 0) v USING (id) WHERE p.id = $1",
+			[]any{1}, nil, []string{named(47, "'zzz'")},
+		},
 		{names + "name LIKE $1", []any{"%ë%"}, nil, []string{rename(1)}},
 		{names + "name LIKE $1", []any{"%k_n_g%"}, nil, []string{named(45, "'kinng'")}},
 		{names + "name LIKE $1", []any{"%jazz%"}, []string{rename(2)}, []string{named(46, "repeat('-', 300) || 'jazz'")}},

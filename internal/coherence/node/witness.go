@@ -108,10 +108,10 @@ func (w *WitnessWriter) Flush(ctx context.Context) {
 			return // the loads that stored their entries report a failing Redis
 		}
 		for _, sent := range witnesses {
-			if stored {
-				w.lately.byRef[sent.Ref] = storedWitness{sent.Pos, now.Add(sent.Keep)}
-			} else {
+			if !stored {
 				w.Add([]string{sent.Ref}, waiting[sent.Ref])
+			} else if sent.Pos <= v.Pos { // otherwise Redis has skipped it, for a record past the View
+				w.lately.byRef[sent.Ref] = storedWitness{sent.Pos, now.Add(sent.Keep)}
 			}
 		}
 	}

@@ -38,7 +38,7 @@ func (a *analysis) readPattern(s *scan, e pgtext.Tokens) *pattern {
 		}
 		text = arguments[0]
 	}
-	pieces, _ := a.readPieces(c, text, maxNesting)
+	pieces, _ := a.readPieces(s, c, text, maxNesting)
 	if pieces == nil {
 		return nil
 	}
@@ -46,8 +46,8 @@ func (a *analysis) readPattern(s *scan, e pgtext.Tokens) *pattern {
 }
 
 // readPieces returns constants and parameters whose words are sure to be in e, in one case or
-// the other. It reports whether e is known to be text.
-func (a *analysis) readPieces(c *column, e pgtext.Tokens, depth int) (pieces []operand, isText bool) {
+// the other, unless e is NULL. It reports whether e is known to be text.
+func (a *analysis) readPieces(s *scan, c *column, e pgtext.Tokens, depth int) (pieces []operand, isText bool) {
 	if o, ok := a.operand(c, e); ok {
 		return []operand{o}, true
 	}
@@ -55,17 +55,22 @@ func (a *analysis) readPieces(c *column, e pgtext.Tokens, depth int) (pieces []o
 		return nil, false
 	}
 	if sides := split(bare(e), "||"); len(sides) == 2 {
-		left, leftIsText := a.readPieces(c, sides[0], depth-1)
-		right, rightIsText := a.readPieces(c, sides[1], depth-1)
+		left, leftIsText := a.readPieces(s, c, sides[0], depth-1)
+		right, rightIsText := a.readPieces(s, c, sides[1], depth-1)
 		if !leftIsText || !rightIsText { // of other types, || may do anything
 			return nil, false
 		}
 		return slices.Concat(left, right), true
 	}
-	arguments := slices.Concat(a.argumentsOf(e, "lower"), a.argumentsOf(e, "concat"))
-	for _, argument := range arguments {
-		more, _ := a.readPieces(c, argument, depth-1)
-		pieces = append(pieces, more...)
+	if arguments := a.argumentsOf(e, "lower"); len(arguments) == 1 {
+		return a.readPieces(s, c, arguments[0], depth-1)
+	}
+	// concat skips a NULL, so a piece counts only if nothing else can make it NULL. What looks
+	// like a constant may be a column of an outer row, which an outer join can do that to.
+	for _, argument := range a.argumentsOf(e, "concat") {
+		if o, ok := a.operand(c, argument); ok && !s.node.seesOuterRow() {
+			pieces = append(pieces, o)
+		}
 	}
 	return pieces, pieces != nil
 }

@@ -61,6 +61,7 @@ func TestWhatEndsAQuery(t *testing.T) {
 		{"SELECT 1 FROM products WHERE name LIKE $1 ESCAPE 'x'", "products: name"},
 		{"SELECT 1 FROM products WHERE name LIKE $1 ESCAPE $2", "products: name"},
 		{"SELECT 1 FROM products WHERE name LIKE reverse($1)", "products: name"},
+		{"SELECT 1 FROM products WHERE name LIKE concat('tea' || $1, '%')", "products: name"},
 		{"SELECT 1 FROM products WHERE name LIKE ANY($1)", "products: name"},
 		{"SELECT 1 FROM kinds WHERE ci LIKE $1 AND pad LIKE $2", "kinds: ci pad"},
 		{"SELECT stock FROM products WHERE deleted > $1::timestamp", "products: deleted stock"},

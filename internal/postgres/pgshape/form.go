@@ -12,16 +12,16 @@ import (
 // A Form says how to read a column's text, where that is not just compared as it is.
 type Form uint8
 
-// The Forms. All but the first three have an order.
+// The Forms. Processes exchange their numbers, so a new one goes last.
 const (
-	AsText   Form = iota
-	Folded        // text that a query compares in lower case
-	Searched      // text that a query matches with a pattern
-	Whole         // an integer
+	AsText Form = iota
+	Folded      // text that a query compares in lower case
+	Whole       // an integer
 	Day
 	Moment      // a timestamp with time zone
 	WallClock   // one without
 	Approximate // a numeric or a float8, rounded to the nearest float8
+	Searched    // text that a query matches with a pattern
 )
 
 // Reduce returns bytes that are the same for equal values, and seldom for others. It
@@ -56,8 +56,8 @@ func fold(text string) []byte {
 	return folded
 }
 
-// Ordered reports whether the Form has an order.
-func (f Form) Ordered() bool { return f >= Whole }
+// Ordered reports whether the Form has an order, as numbers and times do.
+func (f Form) Ordered() bool { return Whole <= f && f <= Approximate }
 
 // Exact reports whether only equal values have the same Ordinal.
 func (f Form) Exact() bool { return f == Whole || f == Day }
