@@ -66,17 +66,22 @@ func BenchmarkTrackedHitToOtter(b *testing.B) {
 }
 
 func BenchmarkTrackedMissToUntracked(b *testing.B) {
-	for _, c := range [][2]string{
-		{"table", "SELECT name, price FROM products WHERE id = $1"},
-		{"join", "SELECT p.name, b.name FROM products p JOIN brands b ON b.id = p.brand WHERE p.id = $1"},
-		{"page", "SELECT id, name, stock FROM products WHERE category = $1 ORDER BY price LIMIT 20"},
-		{"never stored", "SELECT brand_name($1)"},
+	const join = "SELECT p.name, b.name FROM products p JOIN brands b ON b.id = p.brand WHERE p.id = $1"
+	for _, c := range []struct {
+		name, sql string
+		first     int // of 100 arguments
+	}{
+		{"table", "SELECT name, price FROM products WHERE id = $1", 0},
+		{"join", join, 7},
+		{"join with a probe", join, 0}, // since one argument finds no row
+		{"page", "SELECT id, name, stock FROM products WHERE category = $1 ORDER BY price LIMIT 20", 0},
+		{"never stored", "SELECT brand_name($1)", 0},
 	} {
-		b.Run(c[0], func(b *testing.B) {
+		b.Run(c.name, func(b *testing.B) {
 			s := newShop(b, "INSERT INTO products SELECT i, 'p' || i, 1, i % 100, 'product', i, 5 FROM generate_series(7, 5000) i; ANALYZE")
 			missing := func(name string, pool *pgxpool.Pool) func() {
 				cache, err := larder.New(s.client, name, func(ctx context.Context, key int) (string, error) {
-					return selecting(pool, c[1], key%100)(ctx)
+					return selecting(pool, c.sql, c.first+key%100)(ctx)
 				}, larder.Options[int, string]{TTL: time.Hour})
 				noError(b, err)
 				key := 0

@@ -92,6 +92,9 @@ func (c *dbConn) query(ctx context.Context, mode pgx.QueryExecMode, sql string, 
 	if !ok {
 		return c.plainConn.QueryContext(ctx, sql, named)
 	}
+	if r.isHopeless() {
+		return c.fetch(ctx, r, nil, sql, named)
+	}
 	id := r.identity(ctx, c.session)
 	if id != nil {
 		if result := r.local(ctx, id, c.Conn().TypeMap()); result != pgresult.Unfit {

@@ -55,8 +55,11 @@ func (r *read) fetch(ctx context.Context, s *session, id *identity, run runner) 
 		return pgresult.Unfit
 	}
 	key, hasKey := r.keyWith(id, s.conn.TypeMap())
-	seen := hasKey && rs.tracer.history.see(key.Hash)
-	if hasKey && !seen && admission.Selective() || !r.isStorable(ctx, s, id) {
+	if hasKey && !rs.tracer.history.see(key.Hash) && admission.Selective() {
+		rs.tracer.follower.Drop(rs.tracer.judge.Unseen(admission, rs.tracer.core.Now()))
+		return pgresult.Unfit
+	}
+	if !r.isStorable(ctx, s, id) {
 		return pgresult.Unfit
 	}
 	if !hasKey {

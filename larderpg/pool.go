@@ -97,6 +97,10 @@ func (p *Pool) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, er
 	if !ok {
 		return p.Pool.Query(ctx, sql, args...)
 	}
+	if r.isHopeless() {
+		defer r.passed(ctx, time.Now())
+		return p.Pool.Query(ctx, sql, args...)
+	}
 	if id := p.idle.alike.Load(); id != nil {
 		scanner := pgresult.DefaultScanner()
 		if result := r.local(ctx, id, scanner.Types()); result != pgresult.Unfit && scanner.Reads(result) {

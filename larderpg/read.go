@@ -121,6 +121,12 @@ func (r *read) keyWith(id *identity, types *pgtype.Map) (key entry.Key, ok bool)
 	return r.key(id)
 }
 
+// isHopeless reports whether the query is paused with next to nothing stored, so that a look is not worth its time.
+func (r *read) isHopeless() bool {
+	admission := r.text.standing.admission
+	return admission.Selective() && admission.Paused(r.results.tracer.core.Now())
+}
+
 // local returns the result that the process has for a session, or else Unfit.
 func (r *read) local(ctx context.Context, id *identity, types *pgtype.Map) pgresult.Result {
 	if r.results.trial != nil {

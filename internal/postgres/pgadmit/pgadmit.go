@@ -27,6 +27,9 @@ const (
 	loadsPerRetry   = 32 // of keys that have been loaded since a pause
 	waitsPerVerdict = 64
 
+	// A selective query is paused after so many keys that it has not seen, if it had no load or hit meanwhile.
+	unseenPerVerdict = 2048
+
 	// The pause after a loss grows fourfold from the first to the last.
 	firstPause = time.Second
 	lastPause  = time.Minute
@@ -76,6 +79,7 @@ type Query struct {
 	gain        atomic.Int64 // in all its life
 	pausedUntil atomic.Int64 // a clock.Time
 	selective   atomic.Bool
+	unseen      atomic.Int64 // keys that were left to the database while it was selective
 
 	shapes   []pgshape.Shape
 	pause    time.Duration // the last; 0 after a gain
@@ -85,6 +89,10 @@ type Query struct {
 	// It was last known to be loaded or hit at usedAt, and had gained usedGain by then.
 	usedAt   clock.Time
 	usedGain time.Duration
+
+	// It was last loaded at unseenUsedAt, and had gained unseenGain, when unseen keys were last judged.
+	unseenUsedAt clock.Time
+	unseenGain   time.Duration
 
 	// Since the last verdict.
 	gainBefore    time.Duration
@@ -151,6 +159,20 @@ func (j *Judge) Spent(q *Query, cost time.Duration, now clock.Time) (unwanted []
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.charge(q, min(cost, longestWait), now)
+}
+
+// Unseen counts a key that a selective query leaves to the database. It is Loaded otherwise.
+func (j *Judge) Unseen(q *Query, now clock.Time) (unwanted []string) {
+	if q.unseen.Add(1)%unseenPerVerdict != 0 {
+		return nil
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if q.unseenUsedAt == q.usedAt && q.unseenGain == q.gained() {
+		return j.pause(q, FewHits, now)
+	}
+	q.unseenUsedAt, q.unseenGain = q.usedAt, q.gained()
+	return nil
 }
 
 func (j *Judge) charge(q *Query, cost time.Duration, now clock.Time) (unwanted []string) {

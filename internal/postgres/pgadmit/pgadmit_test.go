@@ -66,6 +66,22 @@ func TestKeysThatAreReadOnceMakeAQuerySelective(t *testing.T) {
 	}
 }
 
+func TestKeysThatNeverComeAgainPauseAQuery(t *testing.T) {
+	for _, hits := range []bool{false, true} {
+		j, q := pgadmit.NewJudge(), new(pgadmit.Query)
+		j.Loaded(q, pgadmit.Load{Took: took, Shapes: products}, start)
+		var unwanted []string
+		for i := 0; i < 10_000 && !q.Paused(start); i++ {
+			if unwanted = j.Unseen(q, start); hits && i%1000 == 0 {
+				q.Hit(took)
+			}
+		}
+		if q.Paused(start) == hits || (unwanted == nil) != hits {
+			t.Errorf("hits is %v, paused is %v, and %q are unwanted", hits, q.Paused(start), unwanted)
+		}
+	}
+}
+
 func TestWritersWaitsPauseATablesQueriesUnlessATypedCacheReadsIt(t *testing.T) {
 	for _, pinned := range []bool{false, true} {
 		var shares time.Duration
