@@ -3,6 +3,7 @@ package larderpg
 import (
 	"bytes"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -51,10 +52,10 @@ func (r *rider) write(w io.Writer, p []byte) (int, error) {
 	if len(p) <= maxBehind && hasOneSyncAtItsEnd(p) {
 		end, r.behind = flushMessage, bytes.Clone(p) // the answer then comes at once, and so tells the probe's own time
 	}
-	request := append(r.request, end...)
+	all := slices.Concat(r.request, end, p)
 	r.request, r.sentAt = nil, time.Now()
-	n, err := w.Write(append(request, p...))
-	return max(0, n-len(request)), err
+	n, err := w.Write(all)
+	return max(0, n-(len(all)-len(p))), err
 }
 
 func hasOneSyncAtItsEnd(messages []byte) bool {
