@@ -82,9 +82,13 @@ func (g *generator) test(x string) string {
 	case 11: // no value is near the present, so the clock changes no answer during a run
 		return fmt.Sprintf(pick(g, "%s.at > now()", "%s.wall <= localtimestamp", "%s.day >= current_date", "(%s.at IS NULL OR %[1]s.at < now() - interval '1 day')"), x)
 	case 14, 15, 16:
-		return fmt.Sprintf(pick(g, "%s.s LIKE %s", "%s.s ILIKE %s", "lower(%s.s) LIKE lower(%s) ESCAPE '!'", "%s.s ILIKE '%%' || %s || '%%'",
-			"%s.s ILIKE concat('%%', %s::text)", "%s.s LIKE concat('oak' || %s, '%%')", "%s.s NOT ILIKE %s", "%s.s ILIKE %s ESCAPE 'z'"),
-			x, g.param(pick[any](g, nil, "%oak%", "%OAK", "Oak%", "%wood", "o_k%", `%d\_oak`, "%d!_oak", "%ink%", "%oazk%", "x")))
+		form := pick(g, "%s.s LIKE %s", "%s.s ILIKE %s", "lower(%s.s) LIKE lower(%s) ESCAPE '!'", "%s.s ILIKE '%%' || %s || '%%'",
+			"%s.s ILIKE concat('%%', %s::text)", "%s.s LIKE concat('oak' || %s, '%%')", "%s.s NOT ILIKE %s", "%s.s ILIKE %s ESCAPE 'z'")
+		pattern := pick[any](g, nil, "%oak%", "%OAK", "Oak%", "%wood", "o_k%", `%d\_oak`, "%d!_oak", "%ink%", "%oazk%", "x")
+		if strings.HasSuffix(form, "'z'") {
+			pattern = "%oazk%"
+		}
+		return fmt.Sprintf(form, x, g.param(pattern))
 	case 12:
 		return x + "." + g.number() + " = " + g.integer()
 	}

@@ -70,7 +70,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			w.must(os.WriteFile(overlay, replace, 0o600))
 			w.must(os.WriteFile(planted, []byte(strings.Replace(string(source), bug.right, bug.wrong, 1)), 0o600))
 			out, _ := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-run", "TestCachedResults",
-				".", "-schemas", "24").CombinedOutput() // it is meant to fail
+				".", "-schemas", "80").CombinedOutput() // as many as the soak has; it is meant to fail
 			if !strings.Contains(string(out), "stale after") {
 				t.Errorf("no stale result was found:\n%s", out)
 			}
